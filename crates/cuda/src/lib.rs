@@ -1,0 +1,1 @@
+//! Lanefold's PTX printer and CUDA driver glue.

@@ -1,0 +1,55 @@
+//! How a tensor lies in memory.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::DType;
+
+/// A tensor's extents.
+pub type Shape = SmallVec<[usize; 4]>;
+/// A list of axis numbers.
+pub type Axes = SmallVec<[usize; 4]>;
+/// Signed steps between neighbours along each axis, in bytes.
+pub type Strides = SmallVec<[i64; 4]>;
+
+/// A tensor's type, shape and strides. Its address is that of the element at index zero.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    /// The element type.
+    pub dtype: DType,
+    /// The extents.
+    pub shape: Shape,
+    /// In bytes; they may be negative, zero, or no multiple of the element's size.
+    pub strides: Strides,
+}
+
+impl Layout {
+    /// A layout without gaps whose axes lie in `order`, outermost first.
+    pub fn dense(dtype: DType, shape: &[usize], order: &[usize]) -> Self {
+        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut stride = dtype.bytes() as i64;
+        for &axis in order.iter().rev() {
+            strides[axis] = stride;
+            stride *= shape[axis].max(1) as i64;
+        }
+        Self { dtype, shape: shape.into(), strides }
+    }
+
+    /// The dense layout with the last axis innermost.
+    pub fn row_major(dtype: DType, shape: &[usize]) -> Self {
+        Self::dense(dtype, shape, &(0..shape.len()).collect::<Axes>())
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The bytes that the elements lie in, relative to the element at index zero.
+    pub fn span(&self) -> std::ops::Range<i64> {
+        if self.shape.contains(&0) {
+            return 0..0;
+        }
+        let reaches = self.shape.iter().zip(&self.strides).map(|(&extent, &stride)| (extent as i64 - 1) * stride);
+        reaches.fold(0..self.dtype.bytes() as i64, |span, reach| span.start + reach.min(0)..span.end + reach.max(0))
+    }
+}

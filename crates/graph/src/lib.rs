@@ -1,0 +1,24 @@
+//! The tensor graph: a few primitives over concrete shapes, which every front end builds.
+
+#![forbid(unsafe_code)]
+
+mod dtype;
+mod error;
+mod graph;
+mod index;
+mod layout;
+mod node;
+mod scalar_op;
+
+pub use dtype::{DType, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use graph::{Destination, Graph, Output};
+pub use index::{Affine, IndexMap};
+pub use layout::{Axes, Layout, Shape, Strides};
+pub use node::{Fold, GatherAxis, Node, NodeId, Op, Reducer, WindowAxis, WindowSpan};
+pub use scalar_op::ScalarOp;
+
+/// The most values that a float reduction adds one after another before it starts a new partial result.
+///
+/// Schedulers stay within it at every level of their summation tree, and the reference derives its bound from it.
+pub const MAX_SUM_CHAIN: usize = 256;

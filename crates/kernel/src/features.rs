@@ -1,0 +1,20 @@
+//! What a back end can do in one instruction.
+
+/// The optional operations of a back end. Shared code expands the ones that it lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Features {
+    /// Bits in the widest vector.
+    pub vector_bits: u32,
+    /// `Op::Fma`.
+    pub fma: bool,
+    /// `Convert::FromF16` and `Convert::ToF16`.
+    pub f16_convert: bool,
+    /// `Binary::Scale`.
+    pub scale: bool,
+    /// `Dot::BF16`.
+    pub dot_bf16: bool,
+    /// `Dot::U8I8`.
+    pub dot_u8_i8: bool,
+    /// `Dot::I16`.
+    pub dot_i16: bool,
+}

@@ -1,0 +1,28 @@
+//! The kernel IR: structured loops and branches over typed SSA vectors.
+//!
+//! No vector is wider than one of the target's registers. Lowering picks a loop's lane count from its widest type and
+//! unrolls to go wider, so back ends never split a value.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod features;
+mod index;
+mod ir;
+mod types;
+
+pub use builder::Builder;
+pub use features::Features;
+pub use ir::*;
+pub use types::{Elem, Type};
+
+/// A compiled CPU kernel: `(pointers, parameters, task, scratch)`, with `scratch` aligned to 64 bytes.
+pub type Entry = unsafe extern "C" fn(*const *mut u8, *const i64, usize, *mut u8);
+
+/// Machine code that stays callable for as long as this value lives.
+pub trait Code: Send + Sync {
+    /// The kernel's entry point.
+    fn entry(&self) -> Entry;
+    /// The kernel as assembly text.
+    fn assembly(&self) -> String;
+}

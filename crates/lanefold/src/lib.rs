@@ -1,0 +1,1 @@
+//! A fusing tensor-kernel compiler.

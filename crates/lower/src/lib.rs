@@ -1,0 +1,1 @@
+//! Lanefold's lowering from plans to kernel IR.

@@ -1,0 +1,1 @@
+//! Lanefold's reader for MLIR's linalg on tensors.

@@ -1,0 +1,1 @@
+//! Lanefold's fusion and scheduling.

@@ -1,0 +1,1 @@
+//! Lanefold's portable back end, on Cranelift.

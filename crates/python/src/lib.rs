@@ -1,0 +1,1 @@
+//! Lanefold's Python extension module.

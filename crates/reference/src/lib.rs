@@ -1,0 +1,1 @@
+//! Lanefold's reference evaluator, which derives a tolerance for every element.

@@ -1,0 +1,1 @@
+//! Lanefold's thread pool and buffer cache.

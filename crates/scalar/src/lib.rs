@@ -1,0 +1,1 @@
+//! Lanefold's scalar operations and maths functions, expanded into kernel IR.

@@ -1,0 +1,1 @@
+//! Lanefold's AVX2 and AVX-512 back end.
