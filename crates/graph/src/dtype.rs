@@ -1,6 +1,7 @@
-//! Element types and single values of them.
+//! Element types.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 /// The type of a tensor's elements.
 #[allow(missing_docs)]
@@ -69,6 +70,17 @@ impl DType {
         if self.is_half() { Self::F32 } else { self }
     }
 
+    /// The values of an integer type or of `Bool`; `None` for a float.
+    pub const fn range(self) -> Option<RangeInclusive<i128>> {
+        let count = 1i128 << (8 * self.bytes());
+        match self {
+            Self::Bool => Some(0..=1),
+            _ if self.is_signed() => Some(-count / 2..=count / 2 - 1),
+            _ if self.is_unsigned() => Some(0..=count - 1),
+            _ => None,
+        }
+    }
+
     /// NumPy's name for the type.
     pub const fn name(self) -> &'static str {
         match self {
@@ -93,13 +105,4 @@ impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
-}
-
-/// One value, as it is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Scalar {
-    /// The value's type.
-    pub dtype: DType,
-    /// Its stored bits, extended with zeros.
-    pub bits: u64,
 }

@@ -1,5 +1,7 @@
 //! How a tensor lies in memory.
 
+use std::fmt;
+
 use smallvec::{SmallVec, smallvec};
 
 use crate::DType;
@@ -52,4 +54,24 @@ impl Layout {
         let reaches = self.shape.iter().zip(&self.strides).map(|(&extent, &stride)| (extent as i64 - 1) * stride);
         reaches.fold(0..self.dtype.bytes() as i64, |span, reach| span.start + reach.min(0)..span.end + reach.max(0))
     }
+}
+
+/// Prints a shape or a list of axes as NumPy does: `()`, `(3,)`, `(3, 4)`.
+pub struct Tuple<'a, T>(pub &'a [T]);
+
+impl<T: fmt::Display> fmt::Display for Tuple<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let items: Vec<String> = self.0.iter().map(T::to_string).collect();
+        write!(f, "({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
+    }
+}
+
+/// The steps, in elements, along each axis of a row-major tensor.
+pub(crate) fn row_major_steps(shape: &[usize]) -> Strides {
+    Layout::row_major(DType::U8, shape).strides
+}
+
+/// The extents of `shape` that are not at `axes`.
+pub(crate) fn without_axes(shape: &[usize], axes: &[usize]) -> Shape {
+    (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect()
 }

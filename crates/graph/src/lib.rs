@@ -2,21 +2,31 @@
 
 #![forbid(unsafe_code)]
 
+mod analysis;
+mod builder;
 mod dtype;
 mod error;
 mod graph;
 mod index;
 mod layout;
 mod node;
+mod print;
+mod scalar;
 mod scalar_op;
+mod simplify;
+mod verify;
 
-pub use dtype::{DType, Scalar};
+pub use analysis::reshaped_strides;
+pub use builder::Builder;
+pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Destination, Graph, Output};
 pub use index::{Affine, IndexMap};
-pub use layout::{Axes, Layout, Shape, Strides};
+pub use layout::{Axes, Layout, Shape, Strides, Tuple};
 pub use node::{Fold, GatherAxis, Node, NodeId, Op, Reducer, WindowAxis, WindowSpan};
+pub use scalar::Scalar;
 pub use scalar_op::ScalarOp;
+pub use verify::{MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES};
 
 /// The most values that a float reduction adds one after another before it starts a new partial result.
 ///

@@ -25,6 +25,10 @@ pub struct Node {
 }
 
 impl Node {
+    pub(crate) fn new(op: Op, operands: &[NodeId], dtype: DType, shape: &[usize]) -> Self {
+        Self { op, operands: operands.into(), dtype, shape: shape.into() }
+    }
+
     /// The number of elements.
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
@@ -77,6 +81,30 @@ pub enum Op {
     Barrier,
 }
 
+impl Op {
+    /// The primitive's name, or for a map that of its scalar operation.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Input(_) => "input",
+            Self::Splat(_) => "splat",
+            Self::Literal(_) => "literal",
+            Self::Iota(_) => "iota",
+            Self::Map(op) => op.name(),
+            Self::View(_) => "view",
+            Self::Reshape => "reshape",
+            Self::Pad(_) => "pad",
+            Self::Concat(_) => "concat",
+            Self::Update(_) => "update",
+            Self::Gather(_) => "gather",
+            Self::Reduce(..) => "reduce",
+            Self::Fold(..) => "fold",
+            Self::Window(..) => "window",
+            Self::Contract(_) => "contract",
+            Self::Barrier => "barrier",
+        }
+    }
+}
+
 /// Where [`Op::Gather`] finds the index along one axis of its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GatherAxis {
@@ -98,6 +126,40 @@ pub enum Reducer {
     Min,
     ArgMax,
     ArgMin,
+}
+
+impl Reducer {
+    /// The value of the source's type `dtype` that never changes the result.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match self {
+            Self::Sum => Scalar::zero(dtype),
+            Self::Prod => Scalar::one(dtype),
+            Self::Max | Self::ArgMax => Scalar::lowest(dtype),
+            Self::Min | Self::ArgMin => Scalar::highest(dtype),
+        }
+    }
+
+    /// Whether the result is a position and not a value.
+    pub fn gives_positions(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
+
+    /// The result's type for a source of type `source`.
+    pub fn result_dtype(self, source: DType) -> DType {
+        if self.gives_positions() { DType::I64 } else { source }
+    }
+
+    /// NumPy's name for the reduction.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Prod => "prod",
+            Self::Max => "max",
+            Self::Min => "min",
+            Self::ArgMax => "argmax",
+            Self::ArgMin => "argmin",
+        }
+    }
 }
 
 /// A reduction with an arbitrary step, and so with no merge.
