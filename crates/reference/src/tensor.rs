@@ -1,0 +1,134 @@
+//! Dense tensors in host memory: what goes into the reference and what it judges.
+
+use half::{bf16, f16};
+use lanefold_graph::{DType, Error, ErrorKind, Layout, Result, Scalar, Shape};
+
+use crate::format::Format;
+use crate::integer::wrap;
+use crate::offsets::Offsets;
+
+/// A tensor that owns its elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tensor {
+    /// The element type.
+    pub dtype: DType,
+    /// The extents.
+    pub shape: Shape,
+    /// The elements, row-major and little-endian.
+    pub bytes: Vec<u8>,
+}
+
+impl Tensor {
+    /// A tensor of `values` in row-major order, each rounded once to a float type or truncated to an integer type.
+    pub fn from_floats(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
+        let bits = |x: f64| if dtype.is_float() { encode(x, dtype) } else { wrap(x as i128, dtype) as u64 };
+        Self::from_bits(dtype, shape, values.into_iter().map(bits))
+    }
+
+    /// A tensor of the low bits of each of `values`, in row-major order.
+    pub fn from_bits(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = u64>) -> Self {
+        let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * dtype.bytes());
+        for bits in values {
+            match dtype.bytes() {
+                1 => bytes.push(bits as u8),
+                2 => bytes.extend_from_slice(&(bits as u16).to_le_bytes()),
+                4 => bytes.extend_from_slice(&(bits as u32).to_le_bytes()),
+                _ => bytes.extend_from_slice(&bits.to_le_bytes()),
+            }
+        }
+        Self { dtype, shape: shape.into(), bytes }
+    }
+
+    /// Copies the tensor that lies in `span`, which is the bytes of [`Layout::span`].
+    pub fn read(layout: &Layout, span: &[u8]) -> Self {
+        let values = byte_offsets(layout).map(|at| load(&span[at..], layout.dtype));
+        Self::from_bits(layout.dtype, &layout.shape, values)
+    }
+
+    /// Copies the elements into `span`, which is the bytes of [`Layout::span`]. Gaps are left as they are.
+    pub fn write(&self, layout: &Layout, span: &mut [u8]) {
+        let size = self.dtype.bytes();
+        for (at, element) in byte_offsets(layout).zip(self.bytes.chunks_exact(size)) {
+            span[at..at + size].copy_from_slice(element);
+        }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The element that is number `flat` in row-major order.
+    #[inline]
+    pub fn scalar(&self, flat: usize) -> Scalar {
+        Scalar { dtype: self.dtype, bits: load(&self.bytes[flat * self.dtype.bytes()..], self.dtype) }
+    }
+
+    /// That element as the nearest `f64`.
+    pub fn float(&self, flat: usize) -> f64 {
+        let bits = self.scalar(flat).bits;
+        if self.dtype.is_float() { decode(bits, self.dtype) } else { wrap(bits.into(), self.dtype) as f64 }
+    }
+
+    /// Refuses a tensor that is not of this type and shape, calling it `name`.
+    pub(crate) fn require(&self, dtype: DType, shape: &[usize], name: std::fmt::Arguments) -> Result<()> {
+        let (kind, problem) = if self.dtype != dtype {
+            (ErrorKind::Type, format!("is {}, not {dtype}", self.dtype))
+        } else if self.shape[..] != *shape {
+            (ErrorKind::Value, format!("has shape {:?}, not {shape:?}", self.shape))
+        } else if self.bytes.len() != self.len() * dtype.bytes() {
+            (ErrorKind::Value, format!("has {} bytes, not {}", self.bytes.len(), self.len() * dtype.bytes()))
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(kind, format!("check: {name} {problem}")))
+    }
+}
+
+fn byte_offsets(layout: &Layout) -> impl Iterator<Item = usize> {
+    Offsets::over(-layout.span().start, &layout.shape, &layout.strides).map(|at| at as usize)
+}
+
+/// The stored bits of the element at the start of `bytes`.
+#[inline]
+pub(crate) fn load(bytes: &[u8], dtype: DType) -> u64 {
+    #[inline]
+    fn first<const N: usize>(bytes: &[u8]) -> [u8; N] {
+        *bytes.first_chunk().expect("the bytes hold every element")
+    }
+    match dtype.bytes() {
+        1 => bytes[0].into(),
+        2 => u16::from_le_bytes(first(bytes)).into(),
+        4 => u32::from_le_bytes(first(bytes)).into(),
+        _ => u64::from_le_bytes(first(bytes)),
+    }
+}
+
+/// The float of type `dtype` that has these bits.
+#[inline]
+pub(crate) fn decode(bits: u64, dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => f16::from_bits(bits as u16).to_f64_const(),
+        DType::BF16 => f32::from_bits((bits as u32) << 16).into(),
+        DType::F32 => f32::from_bits(bits as u32).into(),
+        _ => f64::from_bits(bits),
+    }
+}
+
+/// The bits of the float of type `dtype` that is nearest to `x`.
+#[inline]
+pub(crate) fn encode(x: f64, dtype: DType) -> u64 {
+    // After this rounding the narrowing conversions are exact, so nothing is rounded twice.
+    let x = Format::of(dtype).round(x);
+    match dtype {
+        DType::F16 => f16::from_f32_const(x as f32).to_bits().into(),
+        DType::BF16 => bf16::from_f32_const(x as f32).to_bits().into(),
+        DType::F32 => (x as f32).to_bits().into(),
+        _ => x.to_bits(),
+    }
+}
