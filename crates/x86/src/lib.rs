@@ -1,1 +1,34 @@
 //! Lanefold's AVX2 and AVX-512 back end.
+//!
+//! [`compile`] selects instructions over virtual registers, allocates registers in one walk, and encodes the result
+//! into executable memory. Code follows the System V calling convention.
+
+mod allocate;
+mod assemble;
+mod executable;
+mod isa;
+mod machine;
+mod opcodes;
+mod select;
+
+pub use executable::Executable;
+pub use isa::Isa;
+use lanefold_kernel::Kernel;
+
+/// Why a kernel has no machine code.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An instruction has no encoding.
+    #[error("compile: {0}")]
+    Encoding(#[from] iced_x86::IcedError),
+    /// The system refused executable memory.
+    #[error("compile: no executable memory: {0}")]
+    Memory(#[from] std::io::Error),
+}
+
+/// Turns `kernel` into machine code for `isa`.
+pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Executable, Error> {
+    let function = select::select(kernel, isa);
+    let image = allocate::allocate(&function, isa).finish()?;
+    Ok(Executable::new(&image)?)
+}
