@@ -1,8 +1,9 @@
 //! Facts about whole graphs that planning and the reference must agree on. Each takes one pass.
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use smallvec::{SmallVec, smallvec};
 
+use crate::layout::place_without;
 use crate::{Affine, Axes, DType, Graph, Layout, Node, NodeId, Op, ScalarOp, Strides};
 
 impl Graph {
@@ -45,46 +46,66 @@ impl Graph {
 
     /// The order in which NumPy would lay each value's axes in memory, outermost first.
     pub fn memory_orders(&self) -> SecondaryMap<NodeId, Axes> {
-        let mut orders: SecondaryMap<NodeId, Axes> = SecondaryMap::with_capacity(self.nodes.len());
-        // What NumPy's strides would be, up to a factor, with zero along every axis of extent one.
-        let mut strides: SecondaryMap<NodeId, Strides> = SecondaryMap::with_capacity(self.nodes.len());
-        for (id, node) in &self.nodes {
-            let rank = node.shape.len();
-            let shared = self.strides_in_place(node, &strides);
-            let order = match (&shared, &node.op) {
-                (Some(shared), _) => stride_order(rank, &[shared]),
-                (_, Op::Map(_) | Op::Concat(_)) => {
-                    stride_order(rank, &node.operands.iter().map(|&id| &strides[id]).collect::<SmallVec<[_; 3]>>())
-                }
-                (_, Op::Pad(_) | Op::Update(_) | Op::Window(..) | Op::Barrier) => orders[node.operands[0]].clone(),
-                (_, Op::Reduce(reducer, axes)) if !reducer.gives_positions() => {
-                    let kept = orders[node.operands[0]].iter().filter(|axis| !axes.contains(axis));
-                    kept.map(|&axis| axis - axes.partition_point(|&reduced| reduced < axis)).collect()
-                }
-                _ => (0..rank).collect(),
+        let mut placements = Placements::default();
+        placements.catch_up(self);
+        placements.orders
+    }
+}
+
+/// How NumPy would lay out each of the first nodes of a graph.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Placements {
+    pub(crate) orders: SecondaryMap<NodeId, Axes>,
+    /// The strides up to a factor, with zero along every axis of extent one.
+    strides: PrimaryMap<NodeId, Strides>,
+}
+
+impl Placements {
+    /// Places the nodes that are new since the last call.
+    pub(crate) fn catch_up(&mut self, graph: &Graph) {
+        while let Some(node) = graph.nodes.get(self.strides.next_key()) {
+            let shared = self.strides_in_place(graph, node);
+            let order = match &shared {
+                Some(strides) => stride_order(node.shape.len(), &[strides]),
+                None => self.fresh_order(node),
             };
             let own = shared.unwrap_or_else(|| without_unit_axes(&Layout::dense(DType::U8, &node.shape, &order)));
-            (orders[id], strides[id]) = (order, own);
+            self.orders[self.strides.push(own)] = order;
         }
-        orders
     }
 
     /// The strides of a value for which NumPy would allocate nothing.
-    fn strides_in_place(&self, node: &Node, strides: &SecondaryMap<NodeId, Strides>) -> Option<Strides> {
+    fn strides_in_place(&self, graph: &Graph, node: &Node) -> Option<Strides> {
         let rank = node.shape.len();
-        match &node.op {
-            &Op::Input(number) => Some(without_unit_axes(&self.inputs[number])),
-            Op::Splat(_) => Some(smallvec![0; rank]),
-            &Op::Iota(along) => Some((0..rank).map(|axis| (axis == along).into()).collect()),
-            Op::View(map) => {
+        match (&node.op, &node.operands[..]) {
+            (&Op::Input(number), _) => Some(without_unit_axes(&graph.inputs[number])),
+            (Op::Splat(_), _) => Some(smallvec![0; rank]),
+            (&Op::Iota(along), _) => Some((0..rank).map(|axis| (axis == along).into()).collect()),
+            (Op::View(map), &[source]) => {
                 let mut address = Affine::default();
-                map.iter()
-                    .zip(&strides[node.operands[0]])
-                    .for_each(|(index, &stride)| address.add_scaled(index, stride));
+                map.iter().zip(&self.strides[source]).for_each(|(index, &stride)| address.add_scaled(index, stride));
                 Some((0..rank).map(|axis| address.coefficient(axis)).collect())
             }
-            Op::Reshape => reshaped_strides(&self[node.operands[0]].shape, &strides[node.operands[0]], &node.shape),
+            (Op::Reshape, &[source]) if graph[source].shape != node.shape => {
+                reshaped_strides(&graph[source].shape, &self.strides[source], &node.shape)
+            }
             _ => None,
+        }
+    }
+
+    /// The order of a value for which NumPy would allocate.
+    fn fresh_order(&self, node: &Node) -> Axes {
+        match &node.op {
+            Op::Map(_) | Op::Concat(_) => {
+                let operands: SmallVec<[_; 3]> = node.operands.iter().map(|&id| &self.strides[id]).collect();
+                stride_order(node.shape.len(), &operands)
+            }
+            Op::Pad(_) | Op::Update(_) | Op::Window(..) | Op::Barrier => self.orders[node.operands[0]].clone(),
+            Op::Reduce(reducer, axes) if !reducer.gives_positions() => {
+                let kept = self.orders[node.operands[0]].iter().filter(|axis| !axes.contains(axis));
+                kept.map(|&axis| place_without(axes, axis)).collect()
+            }
+            _ => (0..node.shape.len()).collect(),
         }
     }
 }

@@ -75,3 +75,8 @@ pub(crate) fn row_major_steps(shape: &[usize]) -> Strides {
 pub(crate) fn without_axes(shape: &[usize], axes: &[usize]) -> Shape {
     (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect()
 }
+
+/// The number that `axis` has once `removed` are gone.
+pub(crate) fn place_without(removed: &[usize], axis: usize) -> usize {
+    axis - removed.iter().filter(|&&other| other < axis).count()
+}

@@ -10,6 +10,7 @@ mod graph;
 mod index;
 mod layout;
 mod node;
+mod ops;
 mod print;
 mod scalar;
 mod scalar_op;
@@ -24,6 +25,10 @@ pub use graph::{Destination, Graph, Output};
 pub use index::{Affine, IndexMap};
 pub use layout::{Axes, Layout, Shape, Strides, Tuple};
 pub use node::{Fold, GatherAxis, Node, NodeId, Op, Reducer, WindowAxis, WindowSpan};
+pub use ops::{
+    Elementwise, Index, Operand, PadMode, Pool, ReduceOptions, Reduction, View, broadcast_shapes, resolve_axis,
+    resolve_shape,
+};
 pub use scalar::Scalar;
 pub use scalar_op::ScalarOp;
 pub use verify::{MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES};

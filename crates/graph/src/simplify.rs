@@ -2,7 +2,7 @@
 
 use crate::error::{ensure, error};
 use crate::layout::row_major_steps;
-use crate::{Affine, Builder, IndexMap, Node, NodeId, Op, Reducer, Result, Scalar, ScalarOp, Tuple};
+use crate::{Affine, Builder, GatherAxis, IndexMap, Node, NodeId, Op, Reducer, Result, Scalar, ScalarOp, Tuple};
 
 impl Builder {
     /// The id of a node with the value of `node`, which is already checked.
@@ -32,6 +32,7 @@ impl Builder {
             (Op::Gather(_), _) if is_empty(first) => {
                 Err(error!(Index, "gather: every index is out of range for shape {}", Tuple(&source.shape)))
             }
+            (Op::Gather(_), _) => self.simplify_gather(node),
             (Op::Reduce(reducer, _) | Op::Window(reducer, _), _) if is_empty(first) => {
                 let (name, shape) = (reducer.name(), Tuple(&source.shape));
                 ensure!(!reducer.gives_positions(), Value, "{name}: shape {shape} has no element to choose");
@@ -66,11 +67,32 @@ impl Builder {
             map = inner.iter().map(|index| index.compose(&map)).collect();
             source = self[source].operands[0];
         }
+        if let Op::Iota(along) = self[source].op
+            && let (0, &[(axis, 1)]) = (map[along].offset, map[along].terms())
+        {
+            return self.iota(shape, axis);
+        }
         let is_own_axis = |(axis, index): (usize, &Affine)| shape[axis] == 1 || *index == Affine::axis(axis);
         if self[source].shape[..] == *shape && map.iter().enumerate().all(is_own_axis) {
             return Ok(source);
         }
         self.intern(Node::new(Op::View(map), &[source], self[source].dtype, shape))
+    }
+
+    /// An index that only counts along an axis, and stays in range, needs no lookup.
+    fn simplify_gather(&mut self, mut node: Node) -> Result<NodeId> {
+        let (source, mut next) = (node.operands[0], 1);
+        let Op::Gather(axes) = &mut node.op else { unreachable!("the caller matched a gather") };
+        for (axis, &extent) in axes.iter_mut().zip(&self[source].shape).filter(|axis| *axis.0 == GatherAxis::Indexed) {
+            match self[node.operands[next]].op {
+                Op::Iota(along) if node.shape[along] <= extent && node.operands.len() > 2 => {
+                    *axis = GatherAxis::Along(along);
+                    node.operands.remove(next);
+                }
+                _ => next += 1,
+            }
+        }
+        self.intern(node)
     }
 
     fn simplify_reshape(&mut self, mut source: NodeId, shape: &[usize]) -> Result<NodeId> {
@@ -92,11 +114,11 @@ impl Builder {
         }
     }
 
-    /// Whether `node` has its operand's elements in the same row-major order.
+    /// Whether `node` only gives another shape to its operand's elements in row-major order.
     fn is_reshape(&self, node: NodeId) -> bool {
         let Node { op, operands, shape, .. } = &self[node];
         match op {
-            Op::Reshape => true,
+            Op::Reshape => self[operands[0]].shape != *shape,
             Op::View(map) => splitting_map(&self[operands[0]].shape, shape).as_ref() == Some(map),
             _ => false,
         }
@@ -104,7 +126,7 @@ impl Builder {
 }
 
 /// `map` without the terms for axes of `domain` whose index is always zero.
-fn without_unit_terms(map: &[Affine], domain: &[usize]) -> IndexMap {
+pub(crate) fn without_unit_terms(map: &[Affine], domain: &[usize]) -> IndexMap {
     let trim = |index: &Affine| {
         let mut trimmed = Affine::constant(index.offset);
         index.terms().iter().filter(|term| domain[term.0] != 1).for_each(|term| trimmed.add_term(term.0, term.1));
