@@ -115,7 +115,9 @@ fn without_unit_axes(layout: &Layout) -> Strides {
 }
 
 /// NumPy's order 'K': axes by falling stride, and in row-major order where the operands disagree or do not say.
-fn stride_order(rank: usize, operands: &[&Strides]) -> Axes {
+///
+/// An axis of extent one must have a stride of zero.
+pub fn stride_order(rank: usize, operands: &[&Strides]) -> Axes {
     let mut order: Axes = (0..rank).collect();
     for from in (0..rank.saturating_sub(1)).rev() {
         let (axis, mut to) = (order[from], from);

@@ -17,7 +17,7 @@ mod scalar_op;
 mod simplify;
 mod verify;
 
-pub use analysis::reshaped_strides;
+pub use analysis::{reshaped_strides, stride_order};
 pub use builder::Builder;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};

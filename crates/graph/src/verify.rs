@@ -132,7 +132,7 @@ pub(crate) fn check_shape(name: &str, dtype: DType, shape: &[usize]) -> Result<(
     let bytes = shape.iter().fold(dtype.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent.max(1) as u64));
     ensure!(
         bytes <= MAX_TENSOR_BYTES,
-        Limit,
+        Memory,
         "{name}: shape {} of {dtype} is past the limit of 2^{} bytes in a tensor",
         Tuple(shape),
         MAX_TENSOR_BYTES.ilog2()

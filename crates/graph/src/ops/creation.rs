@@ -28,7 +28,7 @@ impl Builder {
         };
         ensure!(
             count <= MAX_TENSOR_BYTES as f64,
-            Limit,
+            Memory,
             "arange: {count} elements are past the limit on a tensor's size"
         );
         let dtype = dtype.unwrap_or(self.result_type(&[start, stop, step]));

@@ -14,6 +14,7 @@ mod norms;
 mod pooling;
 mod promotion;
 mod reduction;
+mod spellings;
 mod views;
 
 pub use axes::{broadcast_shapes, resolve_axis};

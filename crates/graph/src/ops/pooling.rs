@@ -115,7 +115,7 @@ impl Geometry {
             ensure!(wanted >= 0, Value, "{name}: output_size must not be negative, but has {wanted}");
             let count = wanted as usize;
             let fits = count.saturating_mul(shape[axis]) as u64 <= MAX_TENSOR_BYTES;
-            ensure!(fits, Limit, "{name}: output_size {count} is past the limit for shape {}", Tuple(shape));
+            ensure!(fits, Memory, "{name}: output_size {count} is past the limit for shape {}", Tuple(shape));
             let span = match shape[axis].checked_div(count) {
                 Some(size) if size * count == shape[axis] => {
                     WindowSpan::Sliding { size, stride: size, dilation: 1, padding: 0 }
