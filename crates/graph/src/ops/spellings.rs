@@ -4,9 +4,9 @@ use super::axes::resolve_axis;
 use super::formulas::{self, replace_nan};
 use super::reduction::reduced_axes;
 use super::{Operand, ReduceOptions, Reduction};
+use crate::ScalarOp::*;
 use crate::error::ensure;
 use crate::{Builder, DType, NodeId, Reducer, Result, Scalar, Tuple};
-use ScalarOp::*;
 
 impl Builder {
     /// The differences between neighbours along an axis, taken `order` times over.
