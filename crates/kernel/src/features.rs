@@ -1,5 +1,7 @@
 //! What a back end can do in one instruction.
 
+use crate::{Binary, Convert, Dot, Op};
+
 /// The optional operations of a back end. Shared code expands the ones that it lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Features {
@@ -17,4 +19,19 @@ pub struct Features {
     pub dot_u8_i8: bool,
     /// `Dot::I16`.
     pub dot_i16: bool,
+}
+
+impl Features {
+    /// Whether a back end with these features takes `op`.
+    pub fn has(self, op: &Op) -> bool {
+        match op {
+            Op::Fma(..) => self.fma,
+            Op::Convert(Convert::FromF16 | Convert::ToF16, _) => self.f16_convert,
+            Op::Binary(Binary::Scale, ..) => self.scale,
+            Op::Dot(Dot::BF16, ..) => self.dot_bf16,
+            Op::Dot(Dot::U8I8, ..) => self.dot_u8_i8,
+            Op::Dot(Dot::I16, ..) => self.dot_i16,
+            _ => true,
+        }
+    }
 }

@@ -9,12 +9,16 @@ mod builder;
 mod features;
 mod index;
 mod ir;
+mod operand_types;
+mod print;
 mod types;
+mod verify;
 
 pub use builder::Builder;
 pub use features::Features;
 pub use ir::*;
 pub use types::{Elem, Type};
+pub use verify::{Rule, VerifyError};
 
 /// A compiled CPU kernel: `(pointers, parameters, task, scratch)`, with `scratch` aligned to 64 bytes.
 pub type Entry = unsafe extern "C" fn(*const *mut u8, *const i64, usize, *mut u8);

@@ -122,7 +122,8 @@ impl Assembler {
     }
 
     pub fn instruction(&mut self, code: Code, args: &[Arg]) -> Instruction {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = Instruction::new();
+        instruction.set_code(code);
         for (number, &arg) in (0..).zip(args) {
             let kind = match arg {
                 Arg::Register(register) => {

@@ -11,13 +11,19 @@ mod machine;
 mod opcodes;
 mod select;
 
+#[cfg(test)]
+mod tests;
+
 pub use executable::Executable;
 pub use isa::Isa;
-use lanefold_kernel::Kernel;
+use lanefold_kernel::{Kernel, VerifyError};
 
 /// Why a kernel has no machine code.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The kernel breaks a rule of the IR, or needs more than the instruction set has.
+    #[error(transparent)]
+    Invalid(#[from] VerifyError),
     /// An instruction has no encoding.
     #[error("compile: {0}")]
     Encoding(#[from] iced_x86::IcedError),
@@ -28,6 +34,7 @@ pub enum Error {
 
 /// Turns `kernel` into machine code for `isa`.
 pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Executable, Error> {
+    kernel.verify(isa.features())?;
     let function = select::select(kernel, isa);
     let image = allocate::allocate(&function, isa).finish()?;
     Ok(Executable::new(&image)?)

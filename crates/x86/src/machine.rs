@@ -208,7 +208,8 @@ impl Inst {
 
 /// How many bytes `code` accesses through its memory operand; 0 if it cannot broadcast as asked.
 pub fn memory_bytes(code: Code, broadcast: bool) -> usize {
-    let mut instruction = Instruction::with(code);
+    let mut instruction = Instruction::new();
+    instruction.set_code(code);
     instruction.set_is_broadcast(broadcast);
     instruction.memory_size().size()
 }
