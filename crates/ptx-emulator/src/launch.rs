@@ -1,10 +1,11 @@
 //! Describing a launch, checking it against the kernel, and what it returns.
 
-use crate::program::{Kernel, Module};
+use crate::program::{Kernel, Module, Space};
 use crate::{LaunchError, run};
 
-/// An H100's limit for one block.
-const MAX_DYNAMIC_SHARED_BYTES: u32 = 227 * 1024;
+// An H100's limits, for one block or thread.
+const MAX_SHARED_BYTES: usize = 227 * 1024;
+const MAX_LOCAL_BYTES: usize = 512 * 1024;
 const MAX_THREADS: u64 = 1024;
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
@@ -150,8 +151,16 @@ fn check(kernel: &Kernel, launch: &Launch) -> Result<(), String> {
     if launch.parameters.len() != kernel.parameter_bytes {
         return Err(format!("takes {} bytes of parameters, not {}", kernel.parameter_bytes, launch.parameters.len()));
     }
-    match launch.dynamic_shared_bytes {
-        ..=MAX_DYNAMIC_SHARED_BYTES => Ok(()),
-        bytes => Err(format!("may have {MAX_DYNAMIC_SHARED_BYTES} bytes of dynamic shared memory, not {bytes}")),
+    let memories = [
+        ("shared", Space::Shared, launch.dynamic_shared_bytes as usize, MAX_SHARED_BYTES),
+        ("local", Space::Local, 0, MAX_LOCAL_BYTES),
+    ];
+    for (what, space, dynamic, limit) in memories {
+        let declared = kernel.variables.iter().filter(|variable| variable.space == space);
+        let bytes = dynamic + declared.filter_map(|variable| variable.size).sum::<usize>();
+        if bytes > limit {
+            return Err(format!("may have {limit} bytes of {what} memory, not {bytes}"));
+        }
     }
+    Ok(())
 }

@@ -27,7 +27,8 @@
 //! - Every thread of a block must reach the same `bar.sync`, and the members of a warp-wide instruction must meet at
 //!   the same instruction.
 //! - Lanes are not in lockstep: only barriers, `bar.warp.sync`, and releases with acquires order memory. Two
-//!   unordered stores race even when their values are equal.
+//!   unordered stores race even when their values are equal, unless one instruction of one warp makes both.
+//! - A flag that was read by a load, rather than an atomic, must be reset by a volatile or relaxed store.
 //! - Blocks run one at a time, so a block that spins on another can run into [`Launch::instruction_limit`].
 //! - Only `mov`, `selp` and `shfl` may copy a register that has no value.
 //!
@@ -35,6 +36,7 @@
 //! - Approximate instructions and `mma` round a double-precision result, so a GPU is less accurate. `mul` and `add`
 //!   are never fused.
 //! - A location remembers its last write and two reads, so a race with a third reader may show only under another seed.
+//! - `cp.async` reads its source at once, so a write to the source before the wait is not reported.
 //! - Calls, textures, clusters, `mbarrier`, carry flags and barriers for part of a block are refused.
 //! - `.version` and `.target` are not checked against the instructions; `ptxas` does that.
 //! - A module's `.global` variables start afresh at each launch.

@@ -119,7 +119,7 @@ pub(crate) enum Operation {
     Store(Transfer),
     Atomic(Transfer, Update),
     Fence(Scope),
-    /// The last input is the number of bytes that are read; the rest are zeros.
+    /// The last input is the number of bytes that are read, or a predicate to read none. The rest are zeros.
     CopyAsync {
         to: Address,
         from: Address,

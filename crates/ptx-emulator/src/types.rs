@@ -22,6 +22,7 @@ impl Type {
     pub const PREDICATE: Self = Self { kind: Kind::Predicate, bits: 1 };
     pub const B32: Self = Self::untyped(32);
     pub const B64: Self = Self::untyped(64);
+    pub const F32: Self = Self { kind: Kind::Float(Format::F32), bits: 32 };
 
     pub const fn untyped(bits: u32) -> Self {
         Self { kind: Kind::Bits, bits }

@@ -1,7 +1,7 @@
 //! Loads, stores, atomics, fences and asynchronous copies.
 
 use super::float::FloatMode;
-use super::{Decoded, Decoder};
+use super::{Decoded, Decoder, Operand};
 use crate::float::{Format, Rounding};
 use crate::program::{Merge, Operation, Scope, Space, Strength, Transfer, Update};
 use crate::types::Type;
@@ -53,6 +53,29 @@ impl Decoder<'_, '_> {
         Ok((strength, is_ordered))
     }
 
+    /// Takes `.L2::cache_hint` and its operand, which comes last and changes no result.
+    fn cache_policy(&mut self) -> Decoded<()> {
+        if self.flag("L2::cache_hint") {
+            let policy = self.operands.next_back().ok_or("expected a cache policy")?;
+            self.source(policy, Type::B64)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn create_policy(&mut self) -> Decoded {
+        self.require("fractional")?;
+        self.require("L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged")?;
+        self.take("L2::evict_first L2::evict_unchanged");
+        let ty = self.ty("b64")?;
+        self.signature(ty, &[])?;
+        if let Some(fraction) = self.operands.next() {
+            self.source(fraction, Type::F32)?;
+        }
+        let policy = self.constant(0);
+        self.inputs.push(policy);
+        Ok(Operation::Move)
+    }
+
     fn vector_length(&mut self, element: Type) -> usize {
         match self.take(if element.bits < 64 { "v2 v4" } else { "v2" }) {
             None => 1,
@@ -74,7 +97,9 @@ impl Decoder<'_, '_> {
         let length = self.vector_length(element);
         self.wide_registers = true;
         self.output_vector(length, element)?;
-        Ok(Operation::Load(Transfer { address: self.address(space)?, element, strength, acquire, release: false }))
+        let address = self.address(space)?;
+        self.cache_policy()?;
+        Ok(Operation::Load(Transfer { address, element, strength, acquire, release: false }))
     }
 
     pub(super) fn store(&mut self) -> Decoded {
@@ -87,6 +112,7 @@ impl Decoder<'_, '_> {
         let (length, address) = (self.vector_length(element), self.address(space)?);
         self.wide_registers = true;
         self.input_vector(length, element)?;
+        self.cache_policy()?;
         Ok(Operation::Store(Transfer { address, element, strength, acquire: false, release }))
     }
 
@@ -157,7 +183,11 @@ impl Decoder<'_, '_> {
             (_, bytes @ 16) | ("ca", bytes @ (4 | 8)) => bytes,
             (_, bytes) => return Err(format!("`.{cache}` cannot copy {bytes} bytes")),
         };
+        self.cache_policy()?;
         let read = match self.operands.next() {
+            Some(Operand::Name(name)) => {
+                self.register(name, Type::PREDICATE).or_else(|_| self.register(name, Type::B32))?
+            }
             Some(operand) => self.source(operand, Type::B32)?,
             None => self.constant(bytes),
         };

@@ -121,6 +121,7 @@ impl<'a> Decoder<'_, 'a> {
             "atom" | "red" => self.atomic(),
             "fence" | "membar" => self.fence(),
             "cp" => self.copy_async(),
+            "createpolicy" => self.create_policy(),
             "prefetch" => self.prefetch(),
             "bar" | "barrier" => self.barrier(),
             "shfl" => self.shuffle(),
@@ -187,6 +188,9 @@ impl<'a> Decoder<'_, 'a> {
             _ => return Err("expected a register or a literal".into()),
         };
         if let Some(variable) = self.symbols.variable(name) {
+            if !matches!(self.opcode, "mov" | "cvta") {
+                return Err(format!("only `mov` and `cvta` take the address of `{name}`"));
+            }
             Ok(self.constant(variable.address.wrapping_add(offset) & low_bits(ty.bits)))
         } else if ty.bits <= 32
             && let Some(special) = self.symbols.special_register(name)

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::memory::{MAX_ACCESS_BYTES, Place};
 use super::warp::Warp;
 use super::{Checked, Machine, lanes_of, violation};
-use crate::program::{Address, Instruction, RegisterId, Strength, Transfer, Update};
+use crate::program::{Address, Instruction, RegisterId, Space, Strength, Transfer, Update};
 use crate::types::{from_bytes, low_bits};
 use crate::{FaultKind, Traffic};
 
@@ -52,6 +52,15 @@ impl CopyQueue {
     }
 }
 
+/// The lanes that do not repeat an earlier lane's address and values. One instruction's repeats are a single store.
+fn distinct_stores(warp: &Warp, active: u32, base: RegisterId, values: &[RegisterId]) -> u32 {
+    if lanes_of(active).map(|lane| warp.rows[base][lane]).is_sorted_by(|a, b| a < b) {
+        return active;
+    }
+    let same = |a: usize, b: usize| [base].iter().chain(values).all(|&id| warp.rows[id][a] == warp.rows[id][b]);
+    lanes_of(active).fold(0, |kept, lane| kept | u32::from(!lanes_of(kept).any(|earlier| same(earlier, lane))) << lane)
+}
+
 impl Machine<'_> {
     pub(super) fn locate(&self, warp: &Warp, lane: usize, address: Address, size: usize) -> Checked<Place> {
         self.memory.locate(
@@ -92,11 +101,16 @@ impl Machine<'_> {
         // Each value is written whole, and the next covers its excess.
         let (size, mut buffer) = (transfer.element.bytes(), [0; MAX_ACCESS_BYTES + 8]);
         self.ordering.prepare(transfer);
+        let distinct = distinct_stores(warp, active, transfer.address.base, values);
         for lane in lanes_of(active) {
             for (index, &value) in values.iter().enumerate() {
                 buffer[index * size..][..8].copy_from_slice(&warp.rows[value][lane].to_le_bytes());
             }
             let place = self.locate(warp, lane, transfer.address, values.len() * size)?;
+            // Equal local addresses are different places.
+            if distinct >> lane & 1 == 0 && self.memory.space(place) != Space::Local {
+                continue;
+            }
             self.write(place, transfer.strength, &buffer[..place.size])?;
             self.ordering.forget_releases(place);
             self.ordering.publish(place, transfer);
@@ -140,10 +154,15 @@ impl Machine<'_> {
         active: u32,
         [to, from]: [Address; 2],
         size: usize,
-        read_size: RegisterId,
+        extent: RegisterId,
     ) -> Checked {
         for lane in lanes_of(active) {
-            let (thread, read_size) = (warp.first_thread + lane, warp.rows[read_size][lane] as usize);
+            let thread = warp.first_thread + lane;
+            let read_size = match (self.kernel.registers[extent].bits, warp.rows[extent][lane]) {
+                (1, 0) => size,
+                (1, _) => 0,
+                (_, bytes) => bytes as usize,
+            };
             let mut data = [0; MAX_ACCESS_BYTES];
             if read_size > size {
                 return violation(FaultKind::OutOfRange, thread, format!("a copy of {size} bytes reads {read_size}"));

@@ -1,9 +1,10 @@
 //! Instructions that move values between the lanes of a warp.
 
 use super::warp::Warp;
-use super::{Checked, Machine, lanes_of};
+use super::{Checked, Machine, lanes_of, violation};
+use crate::FaultKind;
 use crate::float::Format;
-use crate::program::{Address, Collective, LANES, RegisterId, Shuffle, Strength, Vote};
+use crate::program::{Address, Collective, LANES, RegisterId, Shuffle, Space, Strength, Vote};
 use crate::types::{Type, from_bytes};
 
 /// The lane that `lane` reads, unless that is beyond its segment's clamp.
@@ -72,7 +73,9 @@ impl Machine<'_> {
             for (index, row) in rows.iter_mut().enumerate() {
                 let lane = 8 * matrix + index;
                 let place = self.locate(warp, lane, address, row.len())?;
-                self.memory.require_shared(place)?;
+                if self.memory.space(place) != Space::Shared {
+                    return violation(FaultKind::OutOfRange, place.thread, "the row is not in shared memory".into());
+                }
                 self.read(place, Strength::Weak, row)?;
             }
             let element = |row: usize, column: usize| {

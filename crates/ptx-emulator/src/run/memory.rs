@@ -199,11 +199,8 @@ impl<'a> Memory<'a> {
         })
     }
 
-    pub fn require_shared(&self, place: Place) -> Checked {
-        match &self.regions[place.region] {
-            region if region.space == Space::Shared => Ok(()),
-            region => region.fault(FaultKind::OutOfRange, place, " are not in shared memory"),
-        }
+    pub fn space(&self, place: Place) -> Space {
+        self.regions[place.region].space
     }
 
     pub fn read(&mut self, place: Place, stamp: Stamp, ordering: &Ordering, data: &mut [u8]) -> Checked {

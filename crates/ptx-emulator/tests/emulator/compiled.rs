@@ -168,6 +168,35 @@ fn cudas_maths_library_keeps_its_accuracy() {
     }
 }
 
+/// Runs a fixture whose parameters are the allocations and one extent. Its first line ends with its shared bytes.
+fn launch_triton(text: &str, grid: [u32; 3], allocations: &mut [Allocation], extent: usize) {
+    let shared_bytes = text.lines().next().unwrap().rsplit(' ').next().unwrap().trim_end_matches('.');
+    let launch = Launch {
+        grid,
+        dynamic_shared_bytes: shared_bytes.parse().unwrap(),
+        // Triton adds two scratch pointers, which these kernels do not use.
+        parameters: &parameters(allocations.len(), &[extent as u32, 0, 0, 0, 0, 0]),
+        ..shape(1, 64, 0)
+    };
+    let module = Module::parse(text).unwrap();
+    module.launch(module.kernel_names().next().unwrap(), &launch, allocations).unwrap();
+}
+
+#[test]
+fn tritons_row_reduction_is_exact() {
+    const COLUMNS: usize = 1008;
+    let mut random = SmallRng::seed_from_u64(3);
+    let x: Vec<_> =
+        (0..3 * COLUMNS).map(|_| f16::from_f32(random.random_range(-9.0..9.0f32).powi(3)).to_bits()).collect();
+    let mut y = vec![0u16; x.len()];
+    launch_triton(include_str!("../fixtures/centre.ptx"), [3, 1, 1], &mut [input(&x), output(&mut y)], COLUMNS);
+    for (x, y) in x.chunks(COLUMNS).zip(y.chunks(COLUMNS)) {
+        let row = x.iter().map(|&bits| f16::from_bits(bits).to_f32());
+        let greatest = row.clone().fold(f32::MIN, f32::max);
+        assert_eq!(y, row.map(|value| bf16::from_f32(value - greatest).to_bits()).collect::<Vec<_>>());
+    }
+}
+
 /// Triton chose the fragment layouts, so exact products prove `mma` and both forms of `ldmatrix`.
 #[test]
 fn tritons_matmuls_are_exact() {
@@ -181,24 +210,15 @@ fn tritons_matmuls_are_exact() {
         (include_str!("../fixtures/matmul_i8.ptx"), true, |x| x.to_le_bytes().into(), i32::cast_unsigned),
     ];
     let mut random = SmallRng::seed_from_u64(2);
-    for (seed, (text, b_transposed, encode, encode_sum)) in (0..).zip(cases) {
+    for (case, (text, b_transposed, encode, encode_sum)) in cases.into_iter().enumerate() {
         let [a, b] = [(); 2].map(|()| (0..64 * DEPTH).map(|_| random.random()).collect::<Vec<i8>>());
         let [a_bytes, b_bytes] = [&a, &b].map(|matrix| matrix.iter().copied().flat_map(encode).collect::<Vec<_>>());
         let mut c = [[0u32; 64]; 64];
-        let header = text.lines().next().unwrap();
-        let launch = Launch {
-            grid: [2, 2, 1],
-            dynamic_shared_bytes: header.rsplit(' ').next().unwrap().trim_end_matches('.').parse().unwrap(),
-            // Triton adds two scratch pointers, which this kernel does not use.
-            parameters: &parameters(3, &[DEPTH as u32, 0, 0, 0, 0, 0]),
-            ..shape(1, 64, seed)
-        };
-        let module = Module::parse(text).unwrap();
-        module.launch("matmul", &launch, &mut [input(&a_bytes), input(&b_bytes), output(&mut c)]).unwrap();
+        launch_triton(text, [2, 2, 1], &mut [input(&a_bytes), input(&b_bytes), output(&mut c)], DEPTH);
         for (row, column) in (0..64 * 64).map(|index| (index / 64, index % 64)) {
             let right = |k: usize| b[if b_transposed { column * DEPTH + k } else { k * 64 + column }];
             let sum = (0..DEPTH).map(|k| i32::from(a[row * DEPTH + k]) * i32::from(right(k))).sum();
-            assert_eq!(c[row][column], encode_sum(sum), "{header} at {row}, {column}");
+            assert_eq!(c[row][column], encode_sum(sum), "case {case} at {row}, {column}");
         }
     }
 }

@@ -33,7 +33,7 @@ const CASES: &[(FaultKind, &str)] = &[
     (OutOfRange, "mov.u64 %d0, «0¦%in»; ld.global.u8 %r0, [%d0];"),
     (OutOfRange, "st.shared.u32 [%slot+«260¦256»], 1;"),
     (OutOfRange, "cvt.u64.u32 %d0, %slot; «¦cvta.shared.u64 %d0, %d0;» st.u32 [%d0], 1;"),
-    (OutOfRange, "cvt.u64.u32 %d0, %t; add.u64 %d0, %d0, dynamic; st.shared.u8 [%d0+«1¦0»], 1;"),
+    (OutOfRange, "mov.u32 %r0, dynamic; add.u32 %r0, %r0, %t; st.shared.u8 [%r0+«1¦0»], 1;"),
     (OutOfRange, "st.local.u32 [stack+«8¦4»], 1;"),
     (OutOfRange, "ld.const.u32 %r0, [table+«16¦12»];"),
     (OutOfRange, "cp.async.ca.shared.global [%slot], [%in+16], 4, «1¦0»;"),
@@ -58,6 +58,7 @@ const CASES: &[(FaultKind, &str)] = &[
         UninitialisedRegister,
         "setp.gt.u32 %p0, %t, 7; @%p0 exit; shfl.sync.bfly.b32 %r0, %t, «8¦4», 31, -1; not.b32 %r0, %r0;",
     ),
+    (Race, "setp.lt.u32 %p0, %t, 32; @%p0 st.shared.u32 [tile], «%t¦1»;"),
     (Race, "st.shared.u32 [«tile¦%slot»], 1;"),
     (Race, "st.shared.u32 [%slot], 1; bar.sync 0; ld.shared.u32 %r0, [tile]; «¦bar.sync 0;» st.shared.u32 [%slot], 2;"),
     (Race, "st.shared.u32 [%slot], 1; «¦bar.warp.sync -1;» setp.eq.u32 %p0, %t, 0; @%p0 ld.shared.u32 %r0, [tile+4];"),
@@ -68,7 +69,8 @@ const CASES: &[(FaultKind, &str)] = &[
     (Race, "«¦mad.wide.u32 %mine, %block, 256, %mine;» st.global.u32 [%mine], 1;"),
     (
         Race,
-        "ld.global.u32 %r0, [%out]; or.b32 %r1, %t, %block; setp.eq.u32 %p0, %r1, 0; @%p0 st.global.u8 [%out+«3¦4»], 1;",
+        "ld.global.u32 %r0, [%out]; or.b32 %r1, %t, %block; setp.eq.u32 %p0, %r1, 0; \
+         @%p0 st.global.u8 [%out+«3¦4»], 1;",
     ),
     (Race, "red.«cta¦gpu».global.add.u32 [%out], 1;"),
     (Race, one_block!("st.global.u32 [%mine], 1; «bar.warp.sync -1¦bar.sync 0»; ld.global.u32 %r0, [%out];")),
@@ -79,16 +81,19 @@ const CASES: &[(FaultKind, &str)] = &[
     ),
     (
         Race,
-        "cp.async.ca.shared.global [%slot], [%in], 4; «¦cp.async.commit_group;» cp.async.wait_group 0; ld.shared.u32 %r0, [%slot];",
+        "cp.async.ca.shared.global [%slot], [%in], 4; «¦cp.async.commit_group;» cp.async.wait_group 0; \
+         ld.shared.u32 %r0, [%slot];",
     ),
     (
         Race,
-        "cp.async.ca.shared.global [%slot], [%in], 4; cp.async.commit_group; cp.async.ca.shared.global [%slot+256], [%in], 4; \
+        "cp.async.ca.shared.global [%slot], [%in], 4; cp.async.commit_group; \
+         cp.async.ca.shared.global [%slot+256], [%in], 4; \
          cp.async.commit_group; cp.async.wait_group 1; ld.shared.u32 %r0, [%slot+«256¦0»];",
     ),
     (
         Race,
-        "cp.async.ca.shared.global [%slot], [%in], 4; bar.sync 0; cp.async.wait_all; «¦bar.sync 0;» ld.shared.u32 %r0, [tile];",
+        "cp.async.ca.shared.global [%slot], [%in], 4; bar.sync 0; cp.async.wait_all; \
+         «¦bar.sync 0;» ld.shared.u32 %r0, [tile];",
     ),
     (Race, ticket!("«¦fence.acq_rel.gpu;» atom.global.inc.u32 %r0, [%out+8], 1; fence.acq_rel.gpu;")),
     (Race, ticket!("fence.acq_rel.gpu; atom.global.inc.u32 %r0, [%out+8], 1; «¦fence.acq_rel.gpu;»")),
@@ -99,7 +104,8 @@ const CASES: &[(FaultKind, &str)] = &[
     // One thread's release covers the rest of its block only after a barrier.
     (
         Race,
-        "mad.wide.u32 %mine, %block, 256, %mine; st.global.u32 [%mine+16], 1; «¦bar.sync 0;» setp.ne.u32 %p0, %t, 0; @%p0 exit; \
+        "mad.wide.u32 %mine, %block, 256, %mine; st.global.u32 [%mine+16], 1; \
+         «¦bar.sync 0;» setp.ne.u32 %p0, %t, 0; @%p0 exit; \
          atom.acq_rel.gpu.global.inc.u32 %r0, [%out], 1; setp.eq.u32 %p0, %r0, 0; @%p0 exit; \
          ld.global.u32 %r0, [%out+20]; ld.global.u32 %r0, [%out+276];",
     ),
@@ -133,16 +139,20 @@ fn variant(code: &str, repaired: bool) -> String {
 #[test]
 fn planted_faults_are_found_and_their_repairs_pass() {
     for &(kind, code) in CASES {
-        for (repaired, seed) in (0..SEEDS).flat_map(|seed| [(false, seed), (true, seed)]) {
-            let body = variant(code, repaired);
-            match run(&body, shape(2, 64, seed), Allocation::writable(&mut [0; 1024]), &[0; 16]) {
-                Ok(_) if repaired => {}
-                // A read that wins its race finds nothing there.
-                Err(LaunchError::Fault(fault)) if !repaired && (kind, fault.kind) == (Race, UninitialisedMemory) => {}
-                Err(LaunchError::Fault(fault)) if !repaired && (fault.kind, fault.line) == (kind, 2) => {}
-                other => panic!("{body}\nseed {seed}: {other:?}"),
+        let [faulty, repaired] = [false, true].map(|repaired| variant(code, repaired));
+        let outcome = |body, seed| run(body, shape(2, 64, seed), Allocation::writable(&mut [0; 1024]), &[0; 16]);
+        let mut found = Vec::new();
+        for seed in 0..SEEDS {
+            assert_eq!(outcome(&repaired, seed).err(), None, "{repaired}");
+            match outcome(&faulty, seed) {
+                Err(LaunchError::Fault(fault)) if fault.line == 2 => found.push(fault.kind),
+                other => panic!("{faulty}\nseed {seed}: {other:?}"),
             }
         }
+        // A read that wins its race finds nothing there.
+        found.retain(|&found| (kind, found) != (Race, UninitialisedMemory));
+        found.dedup();
+        assert_eq!(found, [kind], "{faulty}");
     }
 }
 

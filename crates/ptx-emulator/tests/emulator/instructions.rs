@@ -128,7 +128,9 @@ type WarpCase = (&'static str, fn(u32) -> u32);
 const WARPS: &[WarpCase] = &[
     ("shfl.sync.bfly.b32 %r0, %t, 5, 31, -1", |lane| lane ^ 5),
     ("shfl.sync.down.b32 %r0, %t, 3, 0x181f, -1", |lane| if lane % 8 < 5 { lane + 3 } else { lane }),
-    ("shfl.sync.up.b32 %r0|%p0, %t, 2, 0x1000, -1; @!%p0 mov.b32 %r0, 99", |lane| if lane % 16 < 2 { 99 } else { lane - 2 }),
+    ("shfl.sync.up.b32 %r0|%p0, %t, 2, 0x1000, -1; @!%p0 mov.b32 %r0, 99", |lane| {
+        if lane % 16 < 2 { 99 } else { lane - 2 }
+    }),
     ("shfl.sync.idx.b32 %r0, %t, 6, 0x1c1f, -1", |lane| lane / 4 * 4 + 2),
     ("setp.eq.u32 %p0, %t, 7; @%p0 mov.b32 %r1, 42; shfl.sync.idx.b32 %r0, %r1, 7, 31, -1", |_| 42),
     ("setp.lt.u32 %p0, %t, 5; vote.sync.ballot.b32 %r0, !%p0, -1", |_| !31),
@@ -149,9 +151,16 @@ const WARPS: &[WarpCase] = &[
         |lane| if lane < 16 { lane + 16 } else { lane + 84 },
     ),
     (
-        "st.shared.u32 [%slot], %t; bar.warp.sync -1; and.b32 %r1, %t, 7; mov.u32 %r2, tile; mad.lo.u32 %r2, %r1, 16, %r2;
+        "st.shared.u32 [%slot], %t; bar.warp.sync -1; and.b32 %r1, %t, 7; mov.u32 %r2, tile; \
+         mad.lo.u32 %r2, %r1, 16, %r2;
          ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%r2]",
         |lane| lane,
+    ),
+    (
+        "setp.ne.u32 %p0, %t, 3; st.shared.u32 [%slot], 9; createpolicy.fractional.L2::evict_last.b64 %d0;
+         cp.async.ca.shared.global.L2::cache_hint [%slot], [%in], 4, %p0, %d0; cp.async.wait_all; \
+         ld.shared.u32 %r0, [%slot]",
+        |lane| if lane == 3 { 0x0403_0201 } else { 0 },
     ),
     // Three of the four source bytes are read, and the last is filled with zero.
     (
@@ -165,7 +174,7 @@ fn warp_instructions() {
     for &(code, expected) in WARPS {
         let mut out = [0u32; 32];
         let body = format!("{code}; st.global.b32 [%mine], %r0;");
-        let result = run(&body, shape(1, 32, 0), Allocation::writable(cast_slice_mut(&mut out)), &[1, 2, 3]);
+        let result = run(&body, shape(1, 32, 0), Allocation::writable(cast_slice_mut(&mut out)), &[1, 2, 3, 4]);
         assert_eq!(result.map(|_| out), Ok(std::array::from_fn(|lane| expected(lane as u32))), "{code}");
     }
 }

@@ -20,6 +20,7 @@ fn bad_text_is_refused_with_its_line() {
         ("ld.global.v4.u32 {%r0, %r1}, [%in];", "expected a vector of 4"),
         ("ld.global.u32 %r0, [%r1];", "`%r1` has 32 bits where 64 are needed"),
         ("cp.async.cg.shared.global [%slot], [%in], 8;", "cannot copy 8 bytes"),
+        ("add.u64 %d0, %d1, tile;", "only `mov` and `cvta` take the address of `tile`"),
         ("add.s32 %r0, 1;", "too few operands"),
         ("bar.sync 0, 64;", "too many operands"),
         ("add.s32 %r10, 1, 2;", "`%r10` is not a declared register"),
@@ -59,7 +60,7 @@ fn bad_launches_are_refused() {
         ("test", Launch { grid: [1, 65536, 1], ..good }, "needs a grid"),
         ("test", Launch { grid: [0, 1, 1], ..good }, "needs a grid"),
         ("test", Launch { block: [33, 32, 1], ..good }, "needs a block"),
-        ("test", Launch { dynamic_shared_bytes: 1 << 20, ..good }, "dynamic shared memory"),
+        ("test", Launch { dynamic_shared_bytes: 1 << 20, ..good }, "bytes of shared memory, not 1049088"),
     ];
     for (name, launch, message) in cases {
         let error = module.launch(name, &launch, &mut []).unwrap_err().to_string();

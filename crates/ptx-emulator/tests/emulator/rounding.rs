@@ -13,7 +13,8 @@ use crate::{run, shape};
 /// Runs `code`, which makes `%d0` from `%d1` and `%d2`, on each of up to 1024 pairs.
 fn apply(code: &str, pairs: &[[f64; 2]]) -> Vec<u64> {
     let body = format!(
-        "mad.wide.u32 %in, %t, 16, %in; ld.v2.f64 {{%d1, %d2}}, [%in]; {code}; mad.wide.u32 %out, %t, 8, %out; st.b64 [%out], %d0;"
+        "mad.wide.u32 %in, %t, 16, %in; ld.v2.f64 {{%d1, %d2}}, [%in]; {code}; mad.wide.u32 %out, %t, 8, %out; \
+         st.b64 [%out], %d0;"
     );
     let mut out = vec![0; pairs.len()];
     run(&body, shape(1, pairs.len() as u32, 0), Allocation::writable(cast_slice_mut(&mut out)), cast_slice(pairs))
