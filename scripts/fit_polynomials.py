@@ -116,7 +116,7 @@ FITS = [
     Fit("ERFC", "`((1 + 2a) erfc(a) e^(a^2) - 1) / t` in `2t - 1`, where `t = a / (a + 3)`, until `erfc` underflows.",
         scaled_erfc, -1, (0.55, 0.81), (9, 23), (), lambda v: 2 / (v + 1)),
     Fit("GELU", "`log2(2 Phi(-a)) / a` for `a` from 0 to 6 (f32) or 9 (f64), weighted by its effect on `gelu`.",
-        lambda a: mp.log(2 * mp.ncdf(-a), 2) / a, 0, (6, 9), (8, 22), (),
+        lambda a: mp.log(2 * mp.ncdf(-a), 2) / a, 0, (6, 9), (8, 26), (),
         lambda a: (1 if a < 1 else mp.ncdf(-1) / (a * mp.ncdf(-a))) / (a * mp.ln2)),
 ]  # fmt: skip
 

@@ -5,6 +5,7 @@ use std::f64::consts::{LN_2, LOG2_E};
 use lanefold_kernel::Binary;
 
 use crate::coefficients::{EXP, EXP_SHORT, EXP2};
+use crate::pair::Pair;
 use crate::polynomial::Polynomial;
 use crate::vector::{Operand, Vector};
 
@@ -70,28 +71,34 @@ impl<'a> Exponent<'a> {
         let ((high, low), n) = (ln_2_parts(x), self.float());
         n.mul_add(-low / rate, n.mul_add(-high / rate, x))
     }
-
-    /// [`Self::remainder`] in one step, for a function in which the error that grows with `n` is damped by `2^-n`.
-    pub fn rough_remainder(self, x: Vector<'a>, rate: f64) -> Vector<'a> {
-        if x.features().fma { self.float().mul_add(-LN_2 / rate, x) } else { self.remainder(x, rate) }
-    }
-
-    /// `e^(rate * x) - 1`, given `x`'s remainder `r` and a bias that makes [`Self::power`] `2^n`.
-    pub fn expm1(self, r: Vector<'a>, rate: f64) -> Vector<'a> {
-        let power = self.power();
-        small_expm1(r, rate).mul_add(power, power - 1.0)
-    }
 }
 
-/// `e^(rate * r) - 1` for a remainder `r`.
-pub fn small_expm1(r: Vector<'_>, rate: f64) -> Vector<'_> {
-    let linear = if rate == 1.0 { r } else { r * rate };
-    (r * r).mul_add(EXP.scaled(2, r, rate, 1.0), linear)
+/// `(e^(rate * r) - 1) / rate` for a remainder `r`.
+fn small_expm1(r: Vector<'_>, rate: f64) -> Vector<'_> {
+    (r * r).mul_add(EXP.scaled(2, r, rate, rate.recip()), r)
+}
+
+/// `(e^(rate * x) - 1) / rate` for `|rate * x| < 64`, where `rate` is a signed power of two. The error grows in
+/// proportion to `x`, so this suits functions that flatten out.
+pub fn rough_expm1(x: Vector<'_>, rate: f64) -> Vector<'_> {
+    let n = Exponent::nearest(x, rate * LOG2_E, x.bias());
+    let r = n.float().mul_add(-LN_2 / rate, x);
+    small_expm1(r, rate).mul_add(n.power(), n.power().mul_add(rate.recip(), -rate.recip()))
+}
+
+/// `(n, e^r)`, for a caller that must round only once. The error is under a third of an ULP.
+pub fn exp_of_pair(x: Pair<'_>) -> (Exponent<'_>, Pair<'_>) {
+    let clamped = clamp_wide(x.high, LN_2);
+    let n = Exponent::nearest_wide(clamped, LOG2_E);
+    let (high, low) = ln_2_parts(clamped);
+    let r = Pair::sum(n.float().mul_add(-high, clamped), n.float().mul_add(-low, x.low));
+    let rest = (r.high * r.high).mul_add(EXP.tail(2, r.high), r.low.mul_add(r.high, r.low));
+    (n, Pair::sum(1.0, r.high).plus_low(rest))
 }
 
 /// Clamps `x`, in units of `unit` to a binade, to the range of [`Exponent::scale`]. At its low end a factor is exactly
 /// zero, which some processors handle far faster than an underflow.
-pub fn clamp_wide(x: Vector<'_>, unit: f64) -> Vector<'_> {
+fn clamp_wide(x: Vector<'_>, unit: f64) -> Vector<'_> {
     x.at_least(-2.0 * x.bias() as f64 * unit).at_most((x.bias() + 3) as f64 * unit)
 }
 

@@ -3,6 +3,7 @@
 use lanefold_graph::DType;
 use lanefold_kernel::{Binary, Unary};
 
+use crate::pair::Pair;
 use crate::storage::{from_stored, round, to_stored};
 use crate::vector::Vector;
 
@@ -60,8 +61,8 @@ fn reduce<'a>(x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
     let rest = if x.features().fma {
         quotient.mul_add(y, x)
     } else {
-        let high = y & (-1 << (x.fraction_bits() / 2 + 1));
-        (x + quotient * high) + quotient * (y - high)
+        let y = Pair::halves(y);
+        (x + quotient * y.high) + quotient * y.low
     };
     // The division may have rounded up to the next integer.
     rest.unless(rest.lt(0.0), rest + y)

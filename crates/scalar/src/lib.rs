@@ -6,14 +6,21 @@
 
 #![forbid(unsafe_code)]
 
+mod activation;
 mod cast;
 mod coefficients;
+mod erf;
 mod exp;
 mod float;
+mod hyperbolic;
 mod integer;
+mod inverse_trig;
 mod log;
+mod pair;
 mod polynomial;
+mod power;
 mod storage;
+mod trig;
 mod vector;
 
 use lanefold_graph::{DType, Scalar, ScalarOp};
@@ -125,9 +132,30 @@ fn apply_to_floats<'a>(op: ScalarOp, dtype: DType, x: Vector<'a>, y: Vector<'a>)
         Log10 => log::log10(x),
         Log1p => log::log1p(x),
         LogAddExp => log::log_add_exp(x, y),
+        Pow => power::pow(x, y),
+        Cbrt => power::cbrt(x),
+        Hypot => power::hypot(x, y),
+        Sin => trig::sin(x),
+        Cos => trig::cos(x),
+        Tan => trig::tan(x),
+        Asin => inverse_trig::asin(x),
+        Acos => inverse_trig::acos(x),
+        Atan => inverse_trig::atan(x),
+        Atan2 => inverse_trig::atan2(x, y),
+        Sinh => hyperbolic::sinh(x),
+        Cosh => hyperbolic::cosh(x),
+        Tanh => hyperbolic::tanh(x),
+        Asinh => hyperbolic::asinh(x),
+        Acosh => hyperbolic::acosh(x),
+        Atanh => hyperbolic::atanh(x),
+        Erf => erf::erf(x),
+        Erfc => erf::erfc(x),
+        Sigmoid => activation::sigmoid(x),
+        Silu => activation::silu(x),
+        Gelu => activation::gelu(x),
+        GeluTanh => activation::gelu_tanh(x),
         Cast | Bitcast | Relabel | Select | Not | And | Or | Xor | Shl | Shr => {
             unreachable!("a verified graph has no {op:?} of {dtype}")
         }
-        _ => todo!("{op:?}"),
     }
 }
