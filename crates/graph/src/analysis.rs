@@ -1,6 +1,6 @@
 //! Facts about whole graphs that planning and the reference must agree on. Each takes one pass.
 
-use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
+use cranelift_entity::{EntitySet, SecondaryMap};
 use smallvec::{SmallVec, smallvec};
 
 use crate::layout::place_without;
@@ -47,33 +47,29 @@ impl Graph {
     /// The order in which NumPy would lay each value's axes in memory, outermost first.
     pub fn memory_orders(&self) -> SecondaryMap<NodeId, Axes> {
         let mut placements = Placements::default();
-        placements.catch_up(self);
+        for (id, node) in &self.nodes {
+            let shared = placements.strides_in_place(self, node);
+            let order = match &shared {
+                Some(strides) => stride_order(node.shape.len(), &[strides]),
+                None => placements.fresh_order(node),
+            };
+            let dense = || without_unit_axes(&Layout::dense(DType::U8, &node.shape, &order));
+            placements.strides[id] = shared.unwrap_or_else(dense);
+            placements.orders[id] = order;
+        }
         placements.orders
     }
 }
 
-/// How NumPy would lay out each of the first nodes of a graph.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Placements {
-    pub(crate) orders: SecondaryMap<NodeId, Axes>,
+/// How NumPy would lay out each node visited so far.
+#[derive(Default)]
+struct Placements {
+    orders: SecondaryMap<NodeId, Axes>,
     /// The strides up to a factor, with zero along every axis of extent one.
-    strides: PrimaryMap<NodeId, Strides>,
+    strides: SecondaryMap<NodeId, Strides>,
 }
 
 impl Placements {
-    /// Places the nodes that are new since the last call.
-    pub(crate) fn catch_up(&mut self, graph: &Graph) {
-        while let Some(node) = graph.nodes.get(self.strides.next_key()) {
-            let shared = self.strides_in_place(graph, node);
-            let order = match &shared {
-                Some(strides) => stride_order(node.shape.len(), &[strides]),
-                None => self.fresh_order(node),
-            };
-            let own = shared.unwrap_or_else(|| without_unit_axes(&Layout::dense(DType::U8, &node.shape, &order)));
-            self.orders[self.strides.push(own)] = order;
-        }
-    }
-
     /// The strides of a value for which NumPy would allocate nothing.
     fn strides_in_place(&self, graph: &Graph, node: &Node) -> Option<Strides> {
         let rank = node.shape.len();
@@ -86,9 +82,7 @@ impl Placements {
                 map.iter().zip(&self.strides[source]).for_each(|(index, &stride)| address.add_scaled(index, stride));
                 Some((0..rank).map(|axis| address.coefficient(axis)).collect())
             }
-            (Op::Reshape, &[source]) if graph[source].shape != node.shape => {
-                reshaped_strides(&graph[source].shape, &self.strides[source], &node.shape)
-            }
+            (Op::Reshape, &[source]) => reshaped_strides(&graph[source].shape, &self.strides[source], &node.shape),
             _ => None,
         }
     }

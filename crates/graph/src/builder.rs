@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::Placements;
 use crate::error::{ensure, error};
 use crate::layout::without_axes;
 use crate::{
-    Axes, DType, Destination, Fold, GatherAxis, Graph, IndexMap, Layout, MAX_NODES, Node, NodeId, Op, Output, Reducer,
+    DType, Destination, Fold, GatherAxis, Graph, IndexMap, Layout, MAX_NODES, Node, NodeId, Op, Output, Reducer,
     Result, Scalar, ScalarOp, Shape, Tuple, WindowAxis,
 };
 
@@ -21,12 +20,11 @@ use crate::{
 /// In a graph from a builder:
 /// - only inputs and splats are ever empty;
 /// - no view reads a view or a splat, or has a term for an axis of extent one;
-/// - a reshape merges axes or sets a memory order, because one that only splits axes is a view.
+/// - a reshape merges axes, because one that only splits them is a view.
 #[derive(Clone, Debug, Default)]
 pub struct Builder {
     graph: Graph,
     known: FxHashMap<Node, NodeId>,
-    placements: Placements,
 }
 
 impl std::ops::Index<NodeId> for Builder {
@@ -51,12 +49,6 @@ impl Builder {
     /// The finished graph. Nodes keep their ids, so it may hold some that no output needs.
     pub fn finish(self) -> Graph {
         self.graph
-    }
-
-    /// The entry for `node` of [`Graph::memory_orders`], at a cost that does not grow with the graph.
-    pub fn memory_order(&mut self, node: NodeId) -> Axes {
-        self.placements.catch_up(&self.graph);
-        self.placements.orders[node].clone()
     }
 
     /// The next input.

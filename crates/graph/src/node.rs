@@ -51,8 +51,7 @@ pub enum Op {
     /// `[source]`, read at indices that are affine in the node's own and always in range: broadcast, permute, slice,
     /// flip, diagonal.
     View(IndexMap),
-    /// `[source]`, with the same elements in row-major order. With the source's own shape it stands for a row-major
-    /// copy, which changes only the memory order.
+    /// `[source]`, with the same elements in row-major order.
     Reshape,
     /// `[source, fill]`: the source placed at these offsets, and the rank-0 `fill` everywhere else.
     Pad(Shape),

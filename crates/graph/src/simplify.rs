@@ -118,7 +118,7 @@ impl Builder {
     fn is_reshape(&self, node: NodeId) -> bool {
         let Node { op, operands, shape, .. } = &self[node];
         match op {
-            Op::Reshape => self[operands[0]].shape != *shape,
+            Op::Reshape => true,
             Op::View(map) => splitting_map(&self[operands[0]].shape, shape).as_ref() == Some(map),
             _ => false,
         }

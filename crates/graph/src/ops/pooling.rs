@@ -153,6 +153,12 @@ impl Builder {
         let geometry = Geometry::sliding("avg", &self[x].shape, dims, pool)?;
         let name = &geometry.name;
         ensure!(pool.dilation.iter().all(|&step| step == 1), Value, "{name}: an average takes no dilation");
+        // PyTorch refuses this in three dimensions only.
+        let fits = |(&extent, &size): (&usize, &i64)| extent as i64 >= size;
+        let fits =
+            dims < 3 || geometry.source.iter().rev().zip(pool.kernel_size.iter().rev().cycle()).take(dims).all(fits);
+        let (shape, kernel) = (Tuple(&geometry.source), Tuple(&pool.kernel_size));
+        ensure!(fits, Value, "{name}: shape {shape} is smaller than kernel_size {kernel}");
         ensure!(pool.divisor_override != Some(0), Value, "{name}: divisor_override must not be zero");
         self.average(x, &geometry, pool.count_include_pad, pool.divisor_override)
     }

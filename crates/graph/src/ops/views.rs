@@ -4,7 +4,7 @@ use super::axes::{resolve_axes, resolve_axis};
 use crate::error::{ensure, error};
 use crate::layout::{place_without, without_axes};
 use crate::verify::check_shape;
-use crate::{Affine, Axes, Builder, DType, IndexMap, Node, NodeId, Op, Result, Shape, Tuple};
+use crate::{Affine, Axes, Builder, DType, IndexMap, NodeId, Result, Shape, Tuple};
 
 /// A way of looking at a base tensor, apart from any graph.
 ///
@@ -185,20 +185,6 @@ impl Builder {
     /// The elements of `x` in row-major order, as a vector.
     pub fn ravel(&mut self, x: NodeId) -> Result<NodeId> {
         self.reshape_exact(x, &[self[x].elements()])
-    }
-
-    /// The value of `x`, with these axes, outermost first, as its [`Builder::memory_order`].
-    pub fn with_memory_order(&mut self, x: NodeId, order: &[usize]) -> Result<NodeId> {
-        let (current, shape) = (self.memory_order(x), self[x].shape.clone());
-        let is_order = order.len() == shape.len() && current.iter().all(|axis| order.contains(axis));
-        ensure!(is_order, Value, "copy: {} is no order of the axes of shape {}", Tuple(order), Tuple(&shape));
-        let matters = |axis: &&usize| shape[**axis] > 1;
-        if shape.contains(&0) || current.iter().filter(matters).eq(order.iter().filter(matters)) {
-            return Ok(x);
-        }
-        let permuted = self.rearrange(x, |view| Ok(view.permute(order)))?;
-        let copy = self.intern(Node::new(Op::Reshape, &[permuted], self[x].dtype, &self[permuted].shape))?;
-        self.spread(copy, &shape, order.iter().copied())
     }
 
     pub(super) fn stretch(&mut self, name: &str, x: NodeId, shape: &[usize]) -> Result<NodeId> {
