@@ -1,1 +1,14 @@
 //! A fusing tensor-kernel compiler.
+
+mod cache;
+mod cpu;
+mod explain;
+mod program;
+mod target;
+
+pub use explain::{Explanation, KernelReport};
+pub use lanefold_graph::{DType, Error, ErrorKind, Graph, Layout, Result};
+pub use lanefold_plan::{Overrides, Schedule, Sharding};
+pub use lanefold_runtime::{Executor, Serial, pool, set_num_threads};
+pub use program::{Options, Program, compile};
+pub use target::{Target, targets};

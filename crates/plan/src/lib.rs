@@ -1,1 +1,25 @@
-//! Lanefold's fusion and scheduling.
+//! From a graph to a plan: fusion divides it into groups, and a scheduler chooses how a machine runs each.
+//!
+//! A plan is plain data. It holds no code, and nothing in it depends on a thread count or an address.
+
+#![forbid(unsafe_code)]
+
+mod axes;
+mod buffer;
+pub mod cpu;
+mod expr;
+mod fuse;
+mod group;
+mod machine;
+mod print;
+mod schedule;
+mod temporaries;
+
+pub use axes::{Axis, AxisSet, Role};
+pub use buffer::{Access, BUFFER_ALIGNMENT, Buffer, BufferId, Buffers, Memory};
+pub use expr::{Combine, Expr, ExprId, Exprs, Kind, Operands, Reduction, WindowDim};
+pub use fuse::{Fused, FusionLimits, fuse};
+pub use group::{Anchor, Group, Store};
+pub use machine::Cpu;
+pub use schedule::{Choice, Choices, Overrides, Schedule, Setting, Sharding};
+pub use temporaries::Arena;

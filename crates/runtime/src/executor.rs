@@ -14,6 +14,11 @@ pub unsafe trait Executor: Sync {
 
     /// Calls `work` with each number in `0..tasks`.
     fn run(&self, tasks: usize, work: &(dyn Fn(usize) + Sync));
+
+    /// Whether a program should stop with an error. It is asked between launches, on the calling thread.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 /// Runs every task on the calling thread.

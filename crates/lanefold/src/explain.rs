@@ -1,0 +1,144 @@
+//! A plan, for people and for tools.
+
+use std::fmt;
+
+use lanefold_plan::{Access, Anchor, Choices, Combine, Group, Kind};
+use serde_json::{Map, Value, json};
+
+/// How a program runs.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// The name of the machine that it was planned for.
+    pub target: String,
+    /// In the order that they run.
+    pub kernels: Vec<KernelReport>,
+}
+
+/// How one kernel runs.
+#[derive(Clone, Debug)]
+pub struct KernelReport {
+    /// `elementwise`, `reduction`, `fold`, `contraction` or `window`.
+    pub kind: &'static str,
+    /// The extent of each loop axis, and what it runs over.
+    pub axes: Vec<(usize, String)>,
+    /// The bytes of tensors that it has to read.
+    pub bytes_read: usize,
+    /// The bytes of tensors that it writes.
+    pub bytes_written: usize,
+    /// Its arithmetic operations, each function counted once and each multiply-add twice.
+    pub operations: usize,
+    /// What the scheduler decided, and why.
+    pub choices: Choices,
+    /// What it computes at each position.
+    pub body: String,
+    /// Its launches and stages, a line each.
+    pub steps: Vec<String>,
+    /// Its kernel IR.
+    pub ir: String,
+    /// Its assembly or PTX.
+    pub code: String,
+}
+
+impl KernelReport {
+    /// The parts of a report that follow from the group alone, before it is scheduled.
+    pub(crate) fn new(group: &Group) -> Self {
+        let kind = match group.anchor {
+            Anchor::None => "elementwise",
+            Anchor::Rows => "reduction",
+            Anchor::Fold => "fold",
+            Anchor::Contraction => "contraction",
+            Anchor::Window => "window",
+        };
+        let operations = group.exprs.iter().map(|(id, expr)| match &expr.kind {
+            Kind::Map(lanefold_graph::ScalarOp::Cast | lanefold_graph::ScalarOp::Relabel) => 0,
+            Kind::Map(_) | Kind::ExpNonPositive | Kind::Window(..) => group.volume(group.exprs.axes(id)),
+            Kind::Reduce { reduction, .. } => {
+                let steps = if let Combine::InOrder(fold) = &reduction.combine { fold.step.outputs.len() } else { 1 };
+                steps * group.volume(group.exprs.axes(id) | reduction.axes)
+            }
+            _ => 0,
+        });
+        Self {
+            kind,
+            axes: group.axes.iter().map(|axis| (axis.extent, axis.role.to_string())).collect(),
+            bytes_read: distinct_bytes(group, group.loads().collect()),
+            bytes_written: group.stores.iter().map(|store| group.bytes(&store.access)).sum(),
+            operations: operations.fold(0, usize::saturating_add),
+            choices: Choices::default(),
+            body: group.to_string(),
+            steps: Vec::new(),
+            ir: String::new(),
+            code: String::new(),
+        }
+    }
+
+    fn to_json(&self) -> Value {
+        let choices = || self.choices.0.iter();
+        let schedule: Map<String, Value> = choices().map(|choice| (choice.key.into(), json!(choice.value))).collect();
+        let reasons: Map<String, Value> = choices().map(|choice| (choice.key.into(), json!(choice.reason))).collect();
+        json!({
+            "kind": self.kind,
+            "axes": self.axes.iter().map(|(extent, role)| json!({"extent": extent, "role": role})).collect::<Value>(),
+            "bytes_read": self.bytes_read,
+            "bytes_written": self.bytes_written,
+            "operations": self.operations,
+            "schedule": schedule,
+            "reasons": reasons,
+            "steps": self.steps,
+        })
+    }
+}
+
+/// The bytes that `loads` cover, where those of one buffer are taken to overlap if they can, as a stencil's do.
+fn distinct_bytes(group: &Group, mut loads: Vec<&Access>) -> usize {
+    loads.sort_by_key(|load| load.buffer());
+    let of_one_buffer = |loads: &[&Access]| {
+        let ends = loads.iter().map(|load| load.address.bounds(|axis| group.axes[axis].extent));
+        let (first, last) = ends.reduce(|all, ends| (all.0.min(ends.0), all.1.max(ends.1))).unwrap_or_default();
+        loads.iter().map(|load| group.bytes(load)).sum::<usize>().min((last - first) as usize + loads[0].dtype.bytes())
+    };
+    loads.chunk_by(|a, b| a.memory == b.memory).map(of_one_buffer).sum()
+}
+
+impl Explanation {
+    /// The bytes of tensors that all kernels read and write.
+    pub fn bytes_moved(&self) -> usize {
+        self.kernels.iter().map(|kernel| kernel.bytes_read + kernel.bytes_written).sum()
+    }
+
+    /// The plan as JSON text.
+    pub fn to_json(&self) -> String {
+        let kernels: Value = self.kernels.iter().map(KernelReport::to_json).collect();
+        json!({"target": self.target, "bytes_moved": self.bytes_moved(), "kernels": kernels}).to_string()
+    }
+
+    /// The kernel IR of every kernel.
+    pub fn kernel_ir(&self) -> String {
+        self.kernels.iter().map(|kernel| kernel.ir.as_str()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The assembly or PTX of every kernel.
+    pub fn code(&self) -> String {
+        self.kernels.iter().map(|kernel| kernel.code.as_str()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.kernels.len() == 1 { "" } else { "s" };
+        writeln!(f, "{} kernel{plural} on {}, moving {} bytes", self.kernels.len(), self.target, self.bytes_moved())?;
+        for (number, kernel) in self.kernels.iter().enumerate() {
+            let (kind, read, written) = (kernel.kind, kernel.bytes_read, kernel.bytes_written);
+            writeln!(f, "\nkernel {number}: {kind}, reads {read} bytes and writes {written}")?;
+            let axes =
+                kernel.axes.iter().enumerate().map(|(axis, (extent, role))| format!("i{axis} < {extent} ({role})"));
+            writeln!(f, "  axes: {}", axes.collect::<Vec<_>>().join(", "))?;
+            for choice in &kernel.choices.0 {
+                writeln!(f, "  {} = {}: {}", choice.key, choice.value, choice.reason)?;
+            }
+            kernel.body.lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+            kernel.steps.iter().try_for_each(|step| writeln!(f, "  {step}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! The machines that programs can be compiled for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use lanefold_graph::{Error, ErrorKind, Graph, Result};
+use lanefold_plan::Schedule;
+
+use crate::cpu::CpuTarget;
+use crate::program::Runnable;
+
+/// What a program is compiled for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// `cpu`: the best of the next three that runs here.
+    #[default]
+    Cpu,
+    /// `cpu:avx512`.
+    Avx512,
+    /// `cpu:avx2`.
+    Avx2,
+    /// `cpu:portable`: 128-bit vectors, on any processor.
+    Portable,
+}
+
+/// One family of machines: all that the rest of the crate knows of a target.
+pub(crate) trait Backend {
+    /// The machine's limits, by name.
+    fn limits(&self) -> Vec<(&'static str, usize)>;
+
+    /// Plans `graph` and makes its code.
+    fn compile(&self, graph: &Graph, schedule: &Schedule) -> Result<Box<dyn Runnable>>;
+}
+
+impl Target {
+    /// Every built-in target, whether or not it runs here.
+    pub fn all() -> Vec<Self> {
+        vec![Self::Cpu, Self::Avx512, Self::Avx2, Self::Portable]
+    }
+
+    /// The name that users write.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Avx512 => "cpu:avx512",
+            Self::Avx2 => "cpu:avx2",
+            Self::Portable => "cpu:portable",
+        }
+    }
+
+    /// The machine's limits by name, or why the target does not run here.
+    pub fn limits(&self) -> Result<Vec<(&'static str, usize)>> {
+        Ok(self.backend()?.limits())
+    }
+
+    pub(crate) fn backend(&self) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(CpuTarget::new(self)?))
+    }
+}
+
+/// The targets that run here.
+pub fn targets() -> Vec<Target> {
+    Target::all().into_iter().filter(|target| target.backend().is_ok()).collect()
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::all().into_iter().find(|target| target.name() == name).ok_or_else(|| {
+            let known: Vec<String> = Self::all().iter().map(Self::to_string).collect();
+            Error::new(ErrorKind::Target, format!("target: {name:?} is not one of {}", known.join(", ")))
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! The loops of a computing stage, with the summation tree of its reductions.
+
+use lanefold_kernel::{CacheLevel, Value};
+use lanefold_plan::cpu::{Loop, Nest, SUM_TRIPS};
+use lanefold_plan::{Cpu, ExprId, Kind};
+use lanefold_scalar as scalar;
+
+use crate::emitter::{Emitter, Lanes, Point};
+use crate::loops::{State, step_points};
+use crate::reducer::{Accumulator, Components};
+
+/// A nest, with what its loops need to know of its body.
+///
+/// The state of its reductions is flat: for each copy, for each point, for each accumulator, each component.
+struct Lowering<'a> {
+    nest: &'a Nest,
+    /// What the innermost loop evaluates.
+    roots: Vec<ExprId>,
+    /// For each axis.
+    cuts: Vec<Vec<usize>>,
+    accumulators: Vec<Accumulator<'a>>,
+    /// The components of all accumulators at one point.
+    components: usize,
+    has_float_sum: bool,
+}
+
+pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, nest: &'a Nest) {
+    let exprs = &emitter.group.exprs;
+    let mut accumulators = Vec::new();
+    for (accumulator, _) in nest.results.iter().map(|result| Accumulator::of(exprs, result.value)) {
+        if !accumulators.contains(&accumulator) {
+            accumulators.push(accumulator);
+        }
+    }
+    let operands = accumulators.iter().flat_map(|accumulator| accumulator.operands).copied();
+    let roots: Vec<ExprId> = operands.chain(nest.writes.iter().map(|write| write.value)).collect();
+    let mut cuts = vec![Vec::new(); emitter.group.axes.len()];
+    for id in exprs.needed(roots.iter().copied(), |_| false) {
+        if let Kind::Cut { axis, at } = exprs[id].kind
+            && let Err(place) = cuts[axis].binary_search(&at)
+        {
+            cuts[axis].insert(place, at);
+        }
+    }
+    emitter.vector = nest.loops.iter().find_map(|it| match *it {
+        Loop::Each { axis, lanes: count @ 2.., .. } => Some(Lanes { axis, count }),
+        _ => None,
+    });
+    let components = accumulators.iter().map(|accumulator| accumulator.components()).sum();
+    let has_float_sum = accumulators.iter().any(|accumulator| accumulator.is_float_sum(exprs));
+    Lowering { nest, roots, cuts, accumulators, components, has_float_sum }.outer(emitter, 0, &[Point::origin()]);
+    emitter.vector = None;
+}
+
+type Inner<'f, 'a> = &'f mut dyn FnMut(&mut Emitter<'a>, &[Point], State) -> State;
+
+impl<'a> Lowering<'a> {
+    /// The loop at `depth`, whose body is `inner`.
+    fn run(
+        &self,
+        emitter: &mut Emitter<'a>,
+        depth: usize,
+        points: &[Point],
+        state: State,
+        inner: Inner<'_, 'a>,
+    ) -> State {
+        match self.nest.loops[depth] {
+            Loop::Blocks { axis, size } => {
+                emitter.for_blocks(axis, size, state, &mut |emitter, (), state| inner(emitter, points, state))
+            }
+            Loop::Each { axis, lanes, unroll } => {
+                emitter.hoist(&self.roots, points);
+                emitter.for_vectors(axis, (lanes, unroll), &self.cuts[axis], state, &mut |emitter, steps, state| {
+                    inner(emitter, &step_points(points, axis, lanes > 1, steps), state)
+                })
+            }
+        }
+    }
+
+    /// The loops from `depth` on, outside the reductions.
+    fn outer(&self, emitter: &mut Emitter<'a>, depth: usize, points: &[Point]) {
+        if depth + self.nest.reduced_loops < self.nest.loops.len() {
+            self.run(emitter, depth, points, Vec::new(), &mut |emitter, points, state| {
+                self.outer(emitter, depth + 1, points);
+                state
+            });
+        } else if self.accumulators.is_empty() {
+            self.innermost(emitter, points, Vec::new());
+        } else {
+            let state = self.reduce(emitter, depth, points);
+            self.write_results(emitter, points, &state);
+        }
+    }
+
+    /// The trips of the loop at `depth`, and the positions in each.
+    fn trips(&self, emitter: &Emitter<'_>, depth: usize) -> (usize, usize) {
+        let Loop::Each { axis, lanes, unroll } = self.nest.loops[depth] else { unreachable!("blocks are not reduced") };
+        (emitter.positions[axis].span.longest.div_ceil(lanes * unroll), lanes * unroll)
+    }
+
+    /// At most how many additions the loops from `depth` on make into one accumulator.
+    fn chain(&self, emitter: &Emitter<'_>, depth: usize) -> usize {
+        (depth..self.nest.loops.len()).fold(1, |chain, depth| {
+            let (axis, (trips, step)) = (self.nest.loops[depth].axis(), self.trips(emitter, depth));
+            chain.saturating_mul(trips + self.cuts[axis].len() * step.min(emitter.lanes() + 4))
+        })
+    }
+
+    /// The state at `points` after the reduced loops from `depth` on. A float sum is a tree, at each level of which an
+    /// accumulator takes about [`SUM_TRIPS`] additions at most.
+    fn reduce(&self, emitter: &mut Emitter<'a>, depth: usize, points: &[Point]) -> State {
+        let mut start = State::new();
+        for point in points {
+            start.extend(self.accumulators.iter().flat_map(|accumulator| accumulator.start(emitter, point)));
+        }
+        let is_leaf = depth == self.nest.loops.len() || !self.has_float_sum;
+        let leaf_trips = SUM_TRIPS / self.chain(emitter, depth + 1);
+        if is_leaf || self.trips(emitter, depth).0 <= leaf_trips {
+            let copies = match self.nest.loops[depth..].last() {
+                Some(&Loop::Each { axis, lanes, unroll }) => {
+                    unroll.min(emitter.positions[axis].span.longest.div_ceil(lanes))
+                }
+                _ => 1,
+            };
+            let mut state = self.carry(emitter, depth, points, start.repeat(copies));
+            while state.len() > start.len() {
+                let upper = state.split_off((state.len() / start.len()).div_ceil(2) * start.len());
+                let merged = self.merge(emitter, &state[..upper.len()], &upper);
+                state[..upper.len()].copy_from_slice(&merged);
+            }
+            return state;
+        }
+        let (trips, step) = self.trips(emitter, depth);
+        if leaf_trips <= 1 && trips <= SUM_TRIPS {
+            return self.run(emitter, depth, points, start, &mut |emitter, points, state| {
+                let part = self.reduce(emitter, depth + 1, points);
+                self.merge(emitter, &state, &part)
+            });
+        }
+        let mut block = if leaf_trips <= 1 { SUM_TRIPS } else { leaf_trips };
+        while trips > block * SUM_TRIPS {
+            block *= SUM_TRIPS;
+        }
+        emitter.for_blocks(self.nest.loops[depth].axis(), block * step, start, &mut |emitter, (), state| {
+            let part = self.reduce(emitter, depth, points);
+            self.merge(emitter, &state, &part)
+        })
+    }
+
+    /// The loops from `depth` on, all stepping the same accumulators.
+    fn carry(&self, emitter: &mut Emitter<'a>, depth: usize, points: &[Point], state: State) -> State {
+        if depth == self.nest.loops.len() {
+            return self.innermost(emitter, points, state);
+        }
+        self.run(emitter, depth, points, state, &mut |emitter, points, state| {
+            self.carry(emitter, depth + 1, points, state)
+        })
+    }
+
+    /// Each accumulator of one point, with where its components lie in that point's state.
+    fn layout(&self) -> impl Iterator<Item = (Accumulator<'a>, std::ops::Range<usize>)> {
+        self.accumulators.iter().scan(0, |end, &accumulator| {
+            *end += accumulator.components();
+            Some((accumulator, *end - accumulator.components()..*end))
+        })
+    }
+
+    fn merge(&self, emitter: &mut Emitter<'a>, a: &[Value], b: &[Value]) -> State {
+        let mut merged = State::new();
+        for (a, b) in a.chunks(self.components).zip(b.chunks(self.components)) {
+            merged.extend(self.layout().flat_map(|(it, range)| it.merge(emitter, &a[range.clone()], &b[range])));
+        }
+        merged
+    }
+
+    fn innermost(&self, emitter: &mut Emitter<'a>, points: &[Point], mut state: State) -> State {
+        for (at, point) in points.iter().enumerate() {
+            for access in &self.nest.prefetches {
+                let bytes = |&(axis, offset): &(usize, usize)| offset * access.stride(axis).unsigned_abs() as usize;
+                if point.offsets.iter().map(bytes).sum::<usize>().is_multiple_of(Cpu::LINE_BYTES) {
+                    emitter.prefetch(access, point, CacheLevel::L2);
+                }
+            }
+            for (accumulator, range) in self.layout() {
+                let own = &mut state[at * self.components..][range];
+                let next = accumulator.step(emitter, own, point);
+                own.copy_from_slice(&next);
+            }
+            // A write in place must follow every read of its position.
+            let writes = &self.nest.writes;
+            let values: Vec<Value> = writes.iter().map(|it| emitter.stored(it.value, it.access.dtype, point)).collect();
+            for (write, value) in writes.iter().zip(values) {
+                emitter.write(&write.access, point, value, write.streaming);
+            }
+        }
+        state
+    }
+
+    fn write_results(&self, emitter: &mut Emitter<'a>, points: &[Point], state: &[Value]) {
+        let exprs = &emitter.group.exprs;
+        for (point, state) in points.iter().zip(state.chunks(self.components)) {
+            for (accumulator, range) in self.layout() {
+                let results = self.nest.results.iter().filter_map(|result| {
+                    let (owner, component) = Accumulator::of(exprs, result.value);
+                    (owner == accumulator).then_some((&result.access, component))
+                });
+                let mut state: Components = state[range].into();
+                if emitter.vector.is_some_and(|vector| accumulator.reduction.axes.contains(vector.axis)) {
+                    state = accumulator.merge_lanes(emitter, &state);
+                }
+                if self.nest.accumulates {
+                    let mut earlier = state.clone();
+                    for (access, component) in results.clone() {
+                        let stored = emitter.read(access, point, None);
+                        earlier[component] = scalar::from_stored(&mut emitter.b, access.dtype, stored);
+                    }
+                    state = accumulator.merge(emitter, &earlier, &state);
+                }
+                for (access, component) in results {
+                    let stored = scalar::to_stored(&mut emitter.b, access.dtype, state[component]);
+                    emitter.write(access, point, stored, false);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The state of lowering one launch: its arguments, and where the open loops stand.
+
+use lanefold_kernel::{Argument, Builder, Features, Kernel, Value};
+use lanefold_plan::{BufferId, ExprId, Group};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use crate::memory::Stream;
+
+/// A kernel, and the arguments that make it one launch.
+///
+/// Sizes, offsets and outer strides are parameters, so that other shapes can share the kernel's machine code.
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    /// The code.
+    pub kernel: Kernel,
+    /// The buffer behind each `Argument::Pointer`.
+    pub pointers: Vec<BufferId>,
+    /// The value of each `Argument::Parameter`.
+    pub parameters: Vec<i64>,
+}
+
+/// Where the loops stand along one axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Position {
+    /// The start of the tile.
+    pub origin: Value,
+    /// The position within the tile, once a loop has bound it.
+    pub local: Option<Value>,
+    /// What the next loop over the axis has to visit.
+    pub span: Span,
+    /// A position of the whole domain that is on the same side of every cut as `local`.
+    pub segment: usize,
+}
+
+/// A range of positions within a tile.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub start: Value,
+    pub end: Value,
+    /// Every length that it can have, or none if they are not known.
+    pub lengths: SmallVec<[usize; 2]>,
+    pub longest: usize,
+}
+
+/// One of the copies of a loop's body that unrolling makes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Point {
+    /// How far it lies from the loops' counters, as `(axis, positions)`.
+    pub offsets: SmallVec<[(usize, usize); 2]>,
+    /// The leading lanes that are inside the domain.
+    pub active: usize,
+}
+
+impl Point {
+    /// The point at the counters, in no vector loop.
+    pub fn origin() -> Self {
+        Self { offsets: smallvec![], active: 1 }
+    }
+}
+
+/// The axis that vectors run along, and their lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Lanes {
+    pub axis: usize,
+    pub count: usize,
+}
+
+pub(crate) struct Emitter<'a> {
+    pub b: Builder,
+    pub group: &'a Group,
+    /// For each axis.
+    pub positions: Vec<Position>,
+    pub vector: Option<Lanes>,
+    pub streams: Vec<Stream>,
+    /// The values that are in reach, and the order in which they came.
+    pub values: FxHashMap<(ExprId, Point), Value>,
+    pub trail: Vec<(ExprId, Point)>,
+    pointers: Vec<BufferId>,
+    parameters: Vec<i64>,
+    shared_parameters: FxHashMap<(usize, i64), Value>,
+}
+
+impl<'a> Emitter<'a> {
+    /// An emitter whose tile is the whole domain.
+    pub fn new(group: &'a Group, features: Features) -> Self {
+        let mut emitter = Self {
+            b: Builder::new(features),
+            group,
+            positions: Vec::new(),
+            vector: None,
+            streams: Vec::new(),
+            values: FxHashMap::default(),
+            trail: Vec::new(),
+            pointers: Vec::new(),
+            parameters: Vec::new(),
+            shared_parameters: FxHashMap::default(),
+        };
+        let zero = emitter.b.index(0);
+        for axis in &group.axes {
+            let end = emitter.parameter(axis.extent as i64);
+            let span = Span { start: zero, end, lengths: smallvec![axis.extent], longest: axis.extent };
+            emitter.positions.push(Position { origin: zero, local: None, span, segment: 0 });
+        }
+        emitter
+    }
+
+    pub fn finish(self) -> Lowered {
+        Lowered { kernel: self.b.finish(), pointers: self.pointers, parameters: self.parameters }
+    }
+
+    /// A number that the launch supplies.
+    pub fn parameter(&mut self, number: i64) -> Value {
+        self.parameters.push(number);
+        self.b.argument(Argument::Parameter(self.parameters.len() as u32 - 1))
+    }
+
+    /// A stride along `axis`. Small ones are constants, and equal ones are one parameter, which saves registers.
+    pub fn stride(&mut self, axis: usize, stride: i64) -> Value {
+        if stride.abs() <= 32 {
+            return self.b.index(stride);
+        }
+        if let Some(&known) = self.shared_parameters.get(&(axis, stride)) {
+            return known;
+        }
+        let value = self.parameter(stride);
+        self.shared_parameters.insert((axis, stride), value);
+        value
+    }
+
+    /// The address of `buffer`.
+    pub fn pointer(&mut self, buffer: BufferId) -> Value {
+        let known = self.pointers.iter().position(|&it| it == buffer);
+        let number = known.unwrap_or_else(|| {
+            self.pointers.push(buffer);
+            self.pointers.len() - 1
+        });
+        self.b.argument(Argument::Pointer(number as u32))
+    }
+
+    /// The lanes of a vector in the open nest.
+    pub fn lanes(&self) -> usize {
+        self.vector.map_or(1, |vector| vector.count)
+    }
+
+    /// Runs `body`, and then forgets the values that it computed.
+    pub fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
+        let mark = self.trail.len();
+        let result = body(self);
+        for key in self.trail.drain(mark..) {
+            self.values.remove(&key);
+        }
+        result
+    }
+
+    /// The sum of `terms`, added outermost first so that loops lift all that they can.
+    pub fn sum(&mut self, terms: &mut [Value]) -> Value {
+        terms.sort_by_key(|&term| self.b.depth(term));
+        let zero = self.b.index(0);
+        terms.iter().fold(zero, |sum, &term| self.b.add(sum, term))
+    }
+}

@@ -1,0 +1,222 @@
+//! Reducers as code: a state, with its start, its step and its merge.
+
+use cranelift_entity::SecondaryMap;
+use lanefold_graph::{DType, Fold, Op, Reducer, Scalar, ScalarOp};
+use lanefold_kernel::{Builder, Convert, Elem, Value};
+use lanefold_plan::{Combine, ExprId, Exprs, Kind, Reduction};
+use lanefold_scalar as scalar;
+use smallvec::{SmallVec, smallvec};
+
+use crate::body::{apply, leading_lanes};
+use crate::emitter::{Emitter, Point};
+
+/// The components of one reducer's state.
+pub(crate) type Components = SmallVec<[Value; 2]>;
+
+/// One reduction of a nest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Accumulator<'a> {
+    pub reduction: &'a Reduction,
+    pub operands: &'a [ExprId],
+}
+
+/// `a` and `b` combined, where `dtype` is the type of the first component.
+pub(crate) fn merge(builder: &mut Builder, reducer: Reducer, dtype: DType, a: &[Value], b: &[Value]) -> Components {
+    let op = match reducer {
+        Reducer::Sum => ScalarOp::Add,
+        Reducer::Prod => ScalarOp::Mul,
+        Reducer::Max => ScalarOp::Max,
+        Reducer::Min => ScalarOp::Min,
+        Reducer::ArgMax | Reducer::ArgMin => {
+            let positions = if builder.ty(a[1]).elem == Elem::I32 { DType::I32 } else { DType::I64 };
+            let (wins, loses) =
+                (beats(builder, reducer, dtype, b[0], a[0]), beats(builder, reducer, dtype, a[0], b[0]));
+            let is_earlier = apply(builder, ScalarOp::Lt, positions, DType::Bool, &[b[1], a[1]]);
+            let holds = apply(builder, ScalarOp::Not, DType::Bool, DType::Bool, &[loses]);
+            let wins_tie = apply(builder, ScalarOp::And, DType::Bool, DType::Bool, &[is_earlier, holds]);
+            let takes = apply(builder, ScalarOp::Or, DType::Bool, DType::Bool, &[wins, wins_tie]);
+            return choose(builder, takes, b, a);
+        }
+    };
+    let merged = apply(builder, op, dtype, dtype, &[a[0], b[0]]);
+    smallvec![like(builder, merged, a[0])]
+}
+
+/// Where `new` is strictly better than `old`; a NaN is better than any number.
+fn beats(b: &mut Builder, reducer: Reducer, dtype: DType, new: Value, old: Value) -> Value {
+    let (low, high) = if reducer == Reducer::ArgMax { (old, new) } else { (new, old) };
+    if !dtype.is_float() {
+        return apply(b, ScalarOp::Lt, dtype, DType::Bool, &[low, high]);
+    }
+    let is_no_better = apply(b, ScalarOp::Le, dtype, DType::Bool, &[high, low]);
+    let is_better = apply(b, ScalarOp::Not, DType::Bool, DType::Bool, &[is_no_better]);
+    let is_number = apply(b, ScalarOp::Eq, dtype, DType::Bool, &[old, old]);
+    apply(b, ScalarOp::And, DType::Bool, DType::Bool, &[is_better, is_number])
+}
+
+fn choose(b: &mut Builder, mask: Value, chosen: &[Value], otherwise: &[Value]) -> Components {
+    let pick = |(&chosen, &otherwise)| {
+        let chosen = like(b, chosen, otherwise);
+        b.select(mask, chosen, otherwise)
+    };
+    chosen.iter().zip(otherwise).map(pick).collect()
+}
+
+/// `value` in the type of `model`: a loop carries masks at one width.
+fn like(b: &mut Builder, value: Value, model: Value) -> Value {
+    b.convert(Convert::Mask, value, b.ty(model).elem)
+}
+
+impl<'a> Accumulator<'a> {
+    /// The reduction that `id` is a component of, and which.
+    pub fn of(exprs: &'a Exprs, id: ExprId) -> (Self, usize) {
+        let Kind::Reduce { reduction, component } = &exprs[id].kind else { unreachable!("{id} is a reduction") };
+        (Self { reduction, operands: &exprs[id].operands }, *component)
+    }
+
+    /// The number of components in its state.
+    pub fn components(self) -> usize {
+        match &self.reduction.combine {
+            Combine::Merge(_) => self.operands.len(),
+            Combine::InOrder(fold) => fold.step.outputs.len(),
+        }
+    }
+
+    /// Whether its rounding error grows with each step.
+    pub fn is_float_sum(self, exprs: &Exprs) -> bool {
+        self.reduction.combine == Combine::Merge(Reducer::Sum) && exprs[self.operands[0]].dtype.is_float()
+    }
+
+    /// The state before any step.
+    pub fn start(self, emitter: &mut Emitter<'_>, point: &Point) -> Components {
+        let start = |at: usize| {
+            let dtype = emitter.group.exprs[self.operands[at]].dtype;
+            let value = match self.reduction.combine {
+                Combine::InOrder(_) => emitter.value(self.operands[at], point),
+                // If nothing beats the identity, the first position holds it.
+                Combine::Merge(reducer) => scalar::constant(
+                    &mut emitter.b,
+                    if at == 0 { reducer.identity(dtype) } else { Scalar::zero(dtype) },
+                    1,
+                ),
+            };
+            let value = emitter.widened(value);
+            let mask = Elem::Mask((emitter.b.features.vector_bits as usize / emitter.lanes()).min(32) as u8);
+            if dtype == DType::Bool { emitter.b.convert(Convert::Mask, value, mask) } else { value }
+        };
+        (0..self.components()).map(start).collect()
+    }
+
+    /// `state` after the element at `point`.
+    pub fn step(self, emitter: &mut Emitter<'_>, state: &[Value], point: &Point) -> Components {
+        let exprs = &emitter.group.exprs;
+        let mut values = |ids: &[ExprId]| -> Components {
+            let value = |&id: &ExprId| {
+                let value = emitter.value(id, point);
+                emitter.widened(value)
+            };
+            ids.iter().map(value).collect()
+        };
+        let first = &exprs[self.operands[0]];
+        let next = match self.reduction.combine {
+            Combine::InOrder(ref fold) => {
+                let elements = values(&self.operands[state.len()..]);
+                return fold_step(emitter, fold, state, &elements);
+            }
+            Combine::Merge(Reducer::Sum) if first.kind == Kind::Map(ScalarOp::Mul) => {
+                let factors = values(&first.operands);
+                match first.dtype.is_float() {
+                    true => smallvec![emitter.b.mul_add(factors[0], factors[1], state[0])],
+                    false => {
+                        let product = apply(&mut emitter.b, ScalarOp::Mul, first.dtype, first.dtype, &factors);
+                        merge(&mut emitter.b, Reducer::Sum, first.dtype, state, &[product])
+                    }
+                }
+            }
+            Combine::Merge(reducer) if reducer.gives_positions() && self.positions_rise(exprs) => {
+                let element = values(self.operands);
+                let wins = beats(&mut emitter.b, reducer, first.dtype, element[0], state[0]);
+                choose(&mut emitter.b, wins, &element, state)
+            }
+            Combine::Merge(reducer) => {
+                let element = values(self.operands);
+                merge(&mut emitter.b, reducer, first.dtype, state, &element)
+            }
+        };
+        let is_across = emitter.vector.is_some_and(|vector| self.reduction.axes.contains(vector.axis));
+        if !is_across || point.active == emitter.lanes() {
+            return next;
+        }
+        let ty = emitter.b.ty(state[0]);
+        let is_active = leading_lanes(&mut emitter.b, ty, point.active);
+        choose(&mut emitter.b, is_active, &next, state)
+    }
+
+    /// Whether each step is at a later position than all before it, so that a tie never wins.
+    fn positions_rise(self, exprs: &Exprs) -> bool {
+        let mut axes = self.reduction.axes.iter();
+        let (Some(axis), None) = (axes.next(), axes.next()) else { return false };
+        matches!(&exprs[self.operands[1]].kind, Kind::Index(position) if position.coefficient(axis) > 0)
+    }
+
+    /// Two states combined.
+    pub fn merge(self, emitter: &mut Emitter<'_>, a: &[Value], b: &[Value]) -> Components {
+        let Combine::Merge(reducer) = self.reduction.combine else { unreachable!("a fold is never divided") };
+        merge(&mut emitter.b, reducer, emitter.group.exprs[self.operands[0]].dtype, a, b)
+    }
+
+    /// The lanes of `state` combined into one, by halves.
+    pub fn merge_lanes(self, emitter: &mut Emitter<'_>, state: &[Value]) -> Components {
+        let mut state: Components = state.into();
+        while let lanes @ 2.. = emitter.b.ty(state[0]).lanes {
+            let mut half = |range: std::ops::Range<u8>| -> Components {
+                state.iter().map(|&value| shuffle_any(&mut emitter.b, value, value, range.clone())).collect()
+            };
+            let (low, high) = (half(0..lanes / 2), half(lanes / 2..lanes));
+            state = self.merge(emitter, &low, &high);
+        }
+        state
+    }
+}
+
+/// A shuffle that takes masks too.
+fn shuffle_any(b: &mut Builder, x: Value, y: Value, pattern: impl IntoIterator<Item = u8>) -> Value {
+    let ty = b.ty(x);
+    if !ty.elem.is_mask() {
+        return b.shuffle(x, y, pattern);
+    }
+    let (one, zero) = (b.constant(ty.int(), 1), b.constant(ty.int(), 0));
+    let (x, y) = (b.select(x, one, zero), b.select(y, one, zero));
+    let shuffled = b.shuffle(x, y, pattern);
+    let one = b.constant(b.ty(shuffled), 1);
+    b.compare(lanefold_kernel::Compare::Eq, shuffled, one)
+}
+
+/// The step of `fold` on `state` and `elements`.
+fn fold_step(emitter: &mut Emitter<'_>, fold: &Fold, state: &[Value], elements: &[Value]) -> Components {
+    let (step, rounded) = (&fold.step, fold.step.rounded());
+    let mut values = SecondaryMap::with_default(state[0]);
+    for (id, node) in step.nodes.iter() {
+        values[id] = match node.op {
+            Op::Input(at) => {
+                if at < state.len() {
+                    state[at]
+                } else {
+                    elements[at - state.len()]
+                }
+            }
+            Op::Splat(value) => scalar::constant(&mut emitter.b, value, 1),
+            Op::Map(op) => {
+                let args: Components = node.operands.iter().map(|&operand| values[operand]).collect();
+                let value = apply(&mut emitter.b, op, step[node.operands[args.len() - 1]].dtype, node.dtype, &args);
+                if rounded.contains(id) { scalar::round(&mut emitter.b, node.dtype, value) } else { value }
+            }
+            _ => unreachable!("the verifier allows only maps in a fold's step"),
+        };
+    }
+    let next = |(output, &old): (&lanefold_graph::Output, &Value)| {
+        let value = emitter.widened(values[output.node]);
+        like(&mut emitter.b, value, old)
+    };
+    step.outputs.iter().zip(state).map(next).collect()
+}

@@ -1,0 +1,51 @@
+//! Schedules a group for a CPU: which axis is the vector, how the domain is tiled, and which stages a tile runs.
+
+mod nest;
+mod stages;
+mod tiles;
+mod vector;
+
+use lanefold_graph::{Error, ErrorKind, Result};
+
+pub use self::nest::{GridAxis, Launch, Loop, Nest, Stage, Transpose, Write};
+pub use self::vector::MAX_SHUFFLED_STRIDE;
+use crate::{Anchor, Buffers, Choices, Cpu, Group, Overrides};
+
+/// The work, in scalar instructions, that is worth handing to another thread.
+pub const TASK_WORK: usize = 1 << 16;
+/// The most trips of a loop that add into one float accumulator. It leaves room below
+/// [`lanefold_graph::MAX_SUM_CHAIN`] for remainders.
+pub const SUM_TRIPS: usize = 128;
+/// The most scratch that one task may have.
+pub const MAX_SCRATCH_BYTES: usize = 64 << 20;
+
+/// A group and how it runs.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// What it computes, with the expressions and axes that scheduling added.
+    pub group: Group,
+    /// What was decided, and why.
+    pub choices: Choices,
+    /// Each runs when the one before has finished.
+    pub launches: Vec<Launch>,
+}
+
+/// Chooses how `cpu` runs `group`, adding any temporaries that it needs to `buffers`.
+pub fn schedule(group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Buffers) -> Result<Kernel> {
+    if group.anchor == Anchor::Window {
+        return Err(Error::new(ErrorKind::Unsupported, "window reductions cannot be scheduled"));
+    }
+    let mut choices = Choices::default();
+    let vector = vector::choose(&group, cpu, overrides, &mut choices)?;
+    let tiling = tiles::choose(&group, &vector, overrides, &mut choices)?;
+    let kernel = stages::build(group, cpu, buffers, &vector, &tiling, choices);
+    match kernel.launches.iter().map(|launch| launch.scratch_bytes).max() {
+        Some(bytes) if bytes > MAX_SCRATCH_BYTES => {
+            let excess = bytes - MAX_SCRATCH_BYTES;
+            let why = format!("needs {bytes} bytes of scratch, {excess} over the limit of {MAX_SCRATCH_BYTES}");
+            let smaller: Vec<usize> = tiling.tile.iter().map(|&tile| tile.min(8)).collect();
+            Err(Overrides::refuse("tile", &tiling.tile, why, smaller))
+        }
+        _ => Ok(kernel),
+    }
+}

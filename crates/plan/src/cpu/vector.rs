@@ -1,0 +1,210 @@
+//! Chooses the axis that vectors run along, their width, and the unrolling.
+
+use lanefold_graph::Result;
+
+use crate::{Access, Anchor, AxisSet, Choices, Cpu, ExprId, Group, Kind, Overrides, Role, Setting};
+
+/// A read that steps at most this many elements takes whole vectors and shuffles them.
+pub const MAX_SHUFFLED_STRIDE: usize = 4;
+/// The most elements in one forced access: the bytes of the widest register.
+const MAX_WIDTH: usize = 64;
+/// The most vectors in one forced trip.
+const MAX_UNROLL: usize = 32;
+/// The instructions that one trip should have, so that independent work hides latency and the loop's overhead.
+const TRIP_COST: usize = 96;
+/// Independent accumulators that hide the latency of an addition.
+const ACCUMULATORS: usize = 4;
+/// The costs, in instructions, of starting a loop, and of reducing the lanes of a vector to one.
+const LOOP_COST: usize = 5;
+const ACROSS_LANES_COST: usize = 12;
+
+/// How a group's positions are put into vectors.
+pub(super) struct Vector {
+    pub axis: Option<usize>,
+    /// Positions in one register.
+    pub lanes: usize,
+    /// Registers of positions in one trip.
+    pub unroll: usize,
+    /// Accesses that lie along another axis, and so are transposed through scratch.
+    pub staged: Vec<Access>,
+}
+
+/// How an access meets vectors along an axis.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    Broadcast,
+    Contiguous,
+    /// Read as this many vectors, and shuffled.
+    Shuffled(usize),
+    /// Transposed from this axis.
+    Staged(usize),
+    /// Moved lane by lane.
+    Scattered,
+}
+
+/// An access, and whether it is a store or depends on a gathered index.
+#[derive(Clone, Copy)]
+struct Operand<'a> {
+    access: &'a Access,
+    is_store: bool,
+    gathered: Option<AxisSet>,
+}
+
+fn operands(group: &Group) -> impl Iterator<Item = Operand<'_>> {
+    let loads = group.exprs.iter().filter_map(|(id, expr)| {
+        let gathered = expr.operands.first().map(|&offset| group.exprs.axes(offset));
+        Some(Operand { access: group.exprs.access(id)?, is_store: false, gathered })
+    });
+    loads.chain(group.stores.iter().map(|store| Operand { access: &store.access, is_store: true, gathered: None }))
+}
+
+fn fit(group: &Group, cut: AxisSet, Operand { access, is_store, gathered }: Operand<'_>, axis: usize) -> Fit {
+    let (stride, bytes) = (access.stride(axis).unsigned_abs() as usize, access.dtype.bytes());
+    let axes = AxisSet::in_affine(&access.address);
+    // A load under a cut may be out of range on the other side, so it cannot be copied ahead.
+    let can_stage = gathered.is_none() && !axes.meets(if is_store { cut & AxisSet::of(axis) } else { cut });
+    let other = access.contiguous_axis().filter(|&other| can_stage && group.axes[other].extent > 1);
+    match other {
+        _ if gathered.is_some_and(|axes| axes.contains(axis)) => Fit::Scattered,
+        _ if stride == 0 => Fit::Broadcast,
+        _ if stride == bytes => Fit::Contiguous,
+        _ if !is_store && stride.is_multiple_of(bytes) && stride / bytes <= MAX_SHUFFLED_STRIDE => {
+            Fit::Shuffled(stride / bytes)
+        }
+        Some(other) => Fit::Staged(other),
+        None => Fit::Scattered,
+    }
+}
+
+/// The lanes that a register holds of the widest type among `exprs` and `accesses` that varies along `axis`.
+pub(super) fn lanes<'a>(
+    group: &Group,
+    cpu: &Cpu,
+    exprs: impl Iterator<Item = ExprId>,
+    accesses: impl Iterator<Item = &'a Access>,
+    axis: usize,
+) -> usize {
+    let varies = |id| group.exprs.axes(id).contains(axis);
+    let is_reduced = |id| group.exprs.reduction(id).is_some_and(|reduction| reduction.axes.contains(axis));
+    let expr_bytes = |id: ExprId| {
+        let expr = &group.exprs[id];
+        let operands = expr.operands.iter().map(|&operand| group.exprs[operand].dtype.compute().bytes());
+        let offsets = group.exprs.access(id).map_or(0, |access| {
+            let (stride, bytes) = (access.stride(axis).unsigned_abs() as usize, access.dtype.bytes());
+            let is_near = stride.is_multiple_of(bytes) && stride / bytes <= MAX_SHUFFLED_STRIDE;
+            // Lanes that are read one by one need their offsets in a vector too.
+            if is_near {
+                0
+            } else if stride < (1 << 31) / MAX_WIDTH {
+                4
+            } else {
+                8
+            }
+        });
+        let is_uniform_offset = matches!(expr.kind, Kind::Load(_)) && !expr.operands.iter().any(|&it| varies(it));
+        operands.filter(|_| !is_uniform_offset).fold(expr.dtype.compute().bytes().max(offsets), usize::max)
+    };
+    let computed = exprs.filter(|&id| varies(id) || is_reduced(id)).map(expr_bytes);
+    let widest = computed.chain(accesses.filter(|it| it.stride(axis) != 0).map(|it| it.dtype.compute().bytes())).max();
+    cpu.vector_bits / 8 / widest.unwrap_or(8)
+}
+
+fn group_lanes(group: &Group, cpu: &Cpu, axis: usize) -> usize {
+    let stores = group.stores.iter().map(|store| &store.access);
+    lanes(group, cpu, group.exprs.iter().map(|entry| entry.0), stores, axis)
+}
+
+/// The instructions that the group takes with vectors along `axis`.
+fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
+    let (extent, lanes) = (group.axes[axis].extent, group_lanes(group, cpu, axis));
+    let vectors = |axes: AxisSet| {
+        let runs = group.volume(axes - AxisSet::of(axis)) as f64;
+        if axes.contains(axis) { runs * extent.div_ceil(lanes) as f64 } else { runs }
+    };
+    let everything: AxisSet = (0..group.axes.len()).collect();
+    let mut total = (group.volume(everything - AxisSet::of(axis)) * LOOP_COST) as f64;
+    for (id, expr) in group.exprs.iter() {
+        let axes = group.exprs.axes(id);
+        let reduced = group.exprs.reduction(id).map(|reduction| reduction.axes).unwrap_or_default();
+        total += vectors(axes | reduced) * expr.kind.cost() as f64;
+        if reduced.contains(axis) {
+            total += group.volume(axes) as f64 * ACROSS_LANES_COST as f64;
+        }
+    }
+    for operand in operands(group) {
+        let axes = AxisSet::in_affine(&operand.access.address) | operand.gathered.unwrap_or_default();
+        let each = match fit(group, cut, operand, axis) {
+            Fit::Broadcast => 0,
+            // A store that does not fill its vector is made in pieces.
+            Fit::Contiguous => {
+                usize::from(operand.is_store) * if extent < lanes { extent.count_ones() as usize * 2 } else { 1 }
+            }
+            Fit::Shuffled(vectors) => 2 * vectors,
+            Fit::Staged(other) => {
+                let across = group.axes[other].extent;
+                3 + (lanes.ilog2() as usize * across.next_multiple_of(lanes) / across).min(2 * across)
+            }
+            // Each lane may be on a cache line of its own.
+            Fit::Scattered => 4 * lanes,
+        };
+        total += vectors(axes) * each as f64;
+    }
+    total
+}
+
+pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &mut Choices) -> Result<Vector> {
+    let cut: AxisSet = (0..group.axes.len()).filter(|&axis| !group.cuts(axis).is_empty()).collect();
+    let candidates: Vec<usize> = (0..group.axes.len())
+        .filter(|&axis| group.anchor != Anchor::Fold || group.axes[axis].role == Role::Kept)
+        .collect();
+    let axis = match candidates[..] {
+        [] => None,
+        [only] => Some(only),
+        _ => {
+            let costs = candidates.iter().rev().map(|&axis| (axis, cost(group, cpu, cut, axis)));
+            costs.min_by(|a, b| a.1.total_cmp(&b.1)).map(|best| best.0)
+        }
+    };
+    let forced_width = overrides.width_up_to(MAX_WIDTH)?;
+    let forced_unroll = Overrides::count("unroll", overrides.unroll, MAX_UNROLL, "vectors in one trip")?;
+    let Some(axis) = axis else {
+        choices.note(overrides, "vector_width", Setting::Count(1), "no axis can be a vector");
+        choices.note(overrides, "unroll", Setting::Count(1), "no axis can be a vector");
+        return Ok(Vector { axis: None, lanes: 1, unroll: 1, staged: Vec::new() });
+    };
+
+    let extent = group.axes[axis].extent;
+    let register = group_lanes(group, cpu, axis);
+    let stored = group.accesses().filter(|access| access.stride(axis) != 0).map(|access| access.dtype.bytes()).max();
+    let full_width = register.max(cpu.vector_bits / 8 / stored.unwrap_or(8));
+    let width = forced_width.unwrap_or(full_width.min(extent.next_power_of_two()));
+    let lanes = width.min(register);
+    let varying = group.exprs.iter().filter(|entry| group.exprs.axes(entry.0).contains(axis));
+    let body: usize = varying.map(|entry| entry.1.kind.cost()).sum::<usize>() * (1 + group.cuts(axis).len());
+    let registers = 1 << (TRIP_COST / body.max(1)).clamp(1, ACCUMULATORS).ilog2();
+    let unroll = forced_unroll.unwrap_or((registers * lanes / width).clamp(1, extent.div_ceil(width)));
+    if width / lanes * unroll > 2 * MAX_UNROLL {
+        let (registers, limit) = (width / lanes * unroll, 2 * MAX_UNROLL);
+        let why = format!("makes a trip of {registers} registers, {} over the limit of {limit}", registers - limit);
+        return Err(Overrides::refuse("unroll", unroll, why, limit * lanes / width));
+    }
+
+    let mut staged: Vec<Access> = Vec::new();
+    for operand in operands(group).filter(|&it| lanes > 1 && matches!(fit(group, cut, it, axis), Fit::Staged(_))) {
+        if !staged.contains(operand.access) {
+            staged.push(operand.access.clone());
+        }
+    }
+    let reason = if staged.is_empty() {
+        "it needs the fewest instructions"
+    } else {
+        "it needs the fewest instructions, with the operands that lie across it transposed"
+    };
+    choices.note(overrides, "vector_axis", Setting::Count(axis), reason);
+    let reason = if width < full_width { "the axis is short" } else { "the widest operand fills a register" };
+    choices.note(overrides, "vector_width", Setting::Count(width), reason);
+    let reason =
+        if registers == ACCUMULATORS { "independent vectors hide latency" } else { "the body is long already" };
+    choices.note(overrides, "unroll", Setting::Count(unroll), reason);
+    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, staged })
+}
