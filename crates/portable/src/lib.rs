@@ -1,1 +1,62 @@
-//! Lanefold's portable back end, on Cranelift.
+//! Lanefold's portable back end: the kernel IR on Cranelift, with 128-bit vectors.
+
+mod executable;
+mod translate;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_module::ModuleError;
+pub use executable::Executable;
+use lanefold_kernel::{Features, Kernel, VerifyError};
+
+/// Why a kernel has no machine code.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The kernel breaks a rule of the IR, or needs more than [`features`] has.
+    #[error(transparent)]
+    Invalid(#[from] VerifyError),
+    /// Cranelift has no back end for this processor.
+    #[error("compile: {0}")]
+    Host(&'static str),
+    /// Cranelift refused the code, or the system refused executable memory.
+    #[error("compile: {0}")]
+    Cranelift(#[from] Box<ModuleError>),
+}
+
+static HOST: LazyLock<Result<OwnedTargetIsa, &'static str>> =
+    LazyLock::new(|| cranelift_native::builder().map(configure));
+
+/// What kernels for this processor may use.
+pub fn features() -> Features {
+    Features {
+        vector_bits: 128,
+        fma: HOST.as_ref().is_ok_and(|isa| isa.has_native_fma()),
+        f16_convert: false,
+        scale: false,
+        dot_bf16: false,
+        dot_u8_i8: false,
+        dot_i16: true,
+    }
+}
+
+/// Turns `kernel` into machine code for this processor.
+pub fn compile(kernel: &Kernel) -> Result<Executable, Error> {
+    kernel.verify(features())?;
+    Ok(Executable::new(kernel, HOST.clone().map_err(Error::Host)?).map_err(Box::new)?)
+}
+
+/// Cranelift's optimiser stays off: the kernel builder has already shared and hoisted what it could.
+fn configure(isa: isa::Builder) -> OwnedTargetIsa {
+    let mut flags = settings::builder();
+    let verify = if cfg!(test) { "true" } else { "false" };
+    for (name, value) in [("enable_verifier", verify), ("enable_probestack", "true"), ("probestack_strategy", "inline")]
+    {
+        flags.set(name, value).expect("Cranelift has this setting");
+    }
+    isa.finish(settings::Flags::new(flags)).expect("these settings suit every processor")
+}

@@ -1,0 +1,43 @@
+//! The conformance suites on this processor.
+
+use lanefold_conformance::{self as conformance, Case};
+use lanefold_kernel::{Code, Features};
+
+use crate::{compile, features};
+
+fn conforms(suite: impl Fn(Features) -> Vec<Case>) {
+    for case in suite(features()) {
+        case.check(&compile(&case.kernel).unwrap_or_else(|error| panic!("{}: {error:?}", case.name)));
+    }
+}
+
+#[test]
+fn arithmetic() {
+    conforms(conformance::arithmetic);
+}
+
+#[test]
+fn conversions() {
+    conforms(conformance::conversions);
+}
+
+#[test]
+fn memory() {
+    conforms(conformance::memory);
+}
+
+#[test]
+fn shuffles() {
+    conforms(conformance::shuffles);
+}
+
+#[test]
+fn programs() {
+    conforms(conformance::programs);
+}
+
+#[test]
+fn assembly_is_machine_code() {
+    let text = compile(&conformance::program(features(), 0).kernel).unwrap().assembly();
+    assert!(text.lines().any(|line| line.trim_start().starts_with("ret")), "{text}");
+}
