@@ -31,6 +31,7 @@ impl DType {
     };
 
     /// Bytes in one stored element.
+    #[inline]
     pub const fn bytes(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 => 1,
@@ -41,36 +42,43 @@ impl DType {
     }
 
     /// Whether this is one of the four float types.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is a 16-bit float.
+    #[inline]
     pub const fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }
 
     /// Whether this is a signed integer.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// Whether this is an unsigned integer.
+    #[inline]
     pub const fn is_unsigned(self) -> bool {
         matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// Whether this is an integer of either sign; `Bool` is not.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         self.is_signed() || self.is_unsigned()
     }
 
     /// The type that arithmetic on this one is done in: `F32` for the 16-bit floats, else itself.
+    #[inline]
     pub const fn compute(self) -> DType {
         if self.is_half() { Self::F32 } else { self }
     }
 
     /// The values of an integer type or of `Bool`; `None` for a float.
+    #[inline]
     pub const fn range(self) -> Option<RangeInclusive<i128>> {
         let count = 1i128 << (8 * self.bytes());
         match self {

@@ -80,3 +80,18 @@ pub(crate) fn without_axes(shape: &[usize], axes: &[usize]) -> Shape {
 pub(crate) fn place_without(removed: &[usize], axis: usize) -> usize {
     axis - removed.iter().filter(|&&other| other < axis).count()
 }
+
+/// Whether each `(step, extent)` clears all that the smaller ones reach, so that cells of size `cell` never overlap.
+pub fn steps_are_nested(steps: impl Iterator<Item = (i64, usize)>, cell: u64) -> bool {
+    let mut steps: SmallVec<[(u64, u64); 8]> =
+        steps.map(|(step, extent)| (step.unsigned_abs(), extent as u64)).collect();
+    if steps.iter().any(|step| step.1 == 0) {
+        return true;
+    }
+    steps.retain(|step| step.1 > 1);
+    steps.sort_unstable();
+    let clears = |reach: u64, &(step, extent): &(u64, u64)| {
+        (step >= reach).then(|| reach.saturating_add(step.saturating_mul(extent - 1)))
+    };
+    steps.iter().try_fold(cell, clears).is_some()
+}

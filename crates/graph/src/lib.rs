@@ -23,7 +23,7 @@ pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Destination, Graph, Output};
 pub use index::{Affine, IndexMap};
-pub use layout::{Axes, Layout, Shape, Strides, Tuple};
+pub use layout::{Axes, Layout, Shape, Strides, Tuple, steps_are_nested};
 pub use node::{Fold, GatherAxis, Node, NodeId, Op, Reducer, WindowAxis, WindowSpan};
 pub use ops::{
     Elementwise, Index, Operand, PadMode, Pool, ReduceOptions, Reduction, View, broadcast_shapes, resolve_axis,

@@ -1,7 +1,7 @@
 //! The rules that every node and output obeys, and the limits on a graph's size.
 
 use crate::error::{ensure, error};
-use crate::layout::without_axes;
+use crate::layout::{steps_are_nested, without_axes};
 use crate::{
     Affine, DType, Destination, Fold, GatherAxis, Graph, Layout, Node, Op, Output, Reducer, Result, ScalarOp, Tuple,
     WindowAxis, WindowSpan,
@@ -190,14 +190,6 @@ fn is_one_to_one(map: &[Affine], domain: &[usize]) -> bool {
     domain.contains(&0)
         || (0..domain.len())
             .all(|axis| domain[axis] == 1 || map.iter().filter(has_digits).any(|index| index.coefficient(axis) != 0))
-}
-
-/// Whether each `(step, extent)` clears all that the smaller ones reach, so that cells of size `cell` never overlap.
-pub(crate) fn steps_are_nested(steps: impl Iterator<Item = (i64, usize)>, cell: u64) -> bool {
-    let mut steps: smallvec::SmallVec<[(u64, u64); 4]> =
-        steps.filter(|step| step.1 > 1).map(|(step, extent)| (step.unsigned_abs(), extent as u64)).collect();
-    steps.sort_unstable();
-    steps.iter().try_fold(cell, |reach, &(step, extent)| (step >= reach).then(|| reach + step * (extent - 1))).is_some()
 }
 
 fn pad_fits(offsets: &[usize], source: &[usize], result: &[usize]) -> bool {

@@ -9,6 +9,6 @@ mod scratch;
 mod tests;
 
 pub use buffer::{ALIGNMENT, Buffer, MAX_CACHED_BYTES, OutOfMemory, release_cached_buffers};
-pub use executor::{Executor, Serial};
+pub use executor::{Executor, OwnPool, Serial};
 pub use pool::{MAX_THREADS, pool, set_num_threads};
 pub use scratch::with_scratch;

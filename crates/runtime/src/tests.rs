@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use crate::*;
 
-fn runs_each_task_once(tasks: usize) -> bool {
+fn runs_each_task_once(executor: &dyn Executor, tasks: usize) -> bool {
     let counts: Vec<AtomicUsize> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-    pool().run(tasks, &|task| _ = counts[task].fetch_add(1, Relaxed));
+    executor.run(tasks, &|task| _ = counts[task].fetch_add(1, Relaxed));
     counts.iter().all(|count| count.load(Relaxed) == 1)
 }
 
@@ -33,7 +33,7 @@ fn with_threads(threads: usize, test: impl FnOnce()) {
 #[test]
 fn every_task_runs_once() {
     for threads in [1, 2, 7] {
-        with_threads(threads, || (0..40).chain([1000]).for_each(|tasks| assert!(runs_each_task_once(tasks))));
+        with_threads(threads, || (0..40).chain([1000]).for_each(|tasks| assert!(runs_each_task_once(pool(), tasks))));
     }
 }
 
@@ -49,7 +49,7 @@ fn parked_workers_wake() {
 
 #[test]
 fn calls_nest_and_overlap() {
-    let nested = || (0..200).for_each(|_| pool().run(5, &|task| assert!(runs_each_task_once(task + 2))));
+    let nested = || (0..200).for_each(|_| pool().run(5, &|task| assert!(runs_each_task_once(pool(), task + 2))));
     with_threads(3, || thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(nested)))));
 }
 
@@ -106,4 +106,12 @@ fn nested_scratch_is_distinct_and_reused() {
     let first = addresses();
     assert_ne!(first.0, first.1);
     assert_eq!(addresses(), first);
+}
+
+#[test]
+fn an_own_pool_runs_every_task_once_however_often_it_calls() {
+    for calls in [0, 1, 3] {
+        let executor = OwnPool::new(2, |work| thread::scope(|scope| (0..calls).for_each(|_| _ = scope.spawn(work))));
+        assert!(runs_each_task_once(&executor, 100));
+    }
 }
