@@ -1,6 +1,7 @@
 //! A fusing tensor-kernel compiler.
 
 mod cache;
+pub mod check;
 mod cpu;
 mod explain;
 mod program;

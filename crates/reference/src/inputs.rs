@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::format::{Format, power_of_two};
 use crate::integer::range;
-use crate::tensor::{Tensor, encode};
+use crate::tensor::{Tensor, encode, is_row_major};
 use crate::values::reserved;
 
 /// The greatest magnitude of a small integer.
@@ -44,9 +44,21 @@ pub fn seeded_inputs(graph: &Graph, data: Data, seed: u64) -> Result<Vec<Tensor>
             None if data == Data::Special && random.random_bool(special_share) => special(&mut random, dtype),
             None => normal(&mut random, dtype),
         }));
-        Ok(Tensor::from_bits(dtype, &layout.shape, bits))
+        as_stored(Tensor::from_bits(dtype, &layout.shape, bits), layout)
     };
     graph.inputs.iter().zip(index_limits).map(draw).collect()
+}
+
+/// `tensor` as `layout` holds it: elements that share memory, as along a zero stride, become equal.
+fn as_stored(tensor: Tensor, layout: &Layout) -> Result<Tensor> {
+    if is_row_major(layout) {
+        return Ok(tensor);
+    }
+    let length = (layout.span().end - layout.span().start) as usize;
+    let mut memory = reserved(length)?;
+    memory.resize(length, 0);
+    tensor.write(layout, &mut memory);
+    Ok(Tensor::read(layout, &memory))
 }
 
 fn small_integer(random: &mut SmallRng, dtype: DType, greatest: i64) -> u64 {

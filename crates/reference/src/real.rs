@@ -1,7 +1,5 @@
 //! The set of floats that an element may be.
 
-use smallvec::{SmallVec, smallvec};
-
 use crate::format::Format;
 
 /// A best value, and an interval around it that holds every correct result.
@@ -107,18 +105,20 @@ impl Real {
         Self { value: format.round(self.value), low: format.round(self.low), high: format.round(self.high), ..self }
     }
 
-    /// The arguments at which a function that is monotone between `turns` has its extremes over this set.
+    /// Visits the arguments at which a function that is monotone between `turns` has its extremes over this set.
     #[inline]
-    pub fn extremes(self, turns: &[f64]) -> SmallVec<[f64; 8]> {
-        let mut points = smallvec![self.low];
+    pub fn for_extremes(self, turns: &[f64], mut visit: impl FnMut(f64)) {
+        visit(self.low);
         if !self.is_exact() {
-            points.push(self.high);
-            points.extend(turns.iter().copied().filter(|&turn| self.low <= turn && self.contains(turn)));
+            visit(self.high);
+            turns
+                .iter()
+                .filter(|&&turn| self.low <= turn && turn <= self.high && self.contains(turn))
+                .for_each(|&turn| visit(turn));
             if self.or_nan {
-                points.push(f64::NAN);
+                visit(f64::NAN);
             }
         }
-        points
     }
 
     /// The greater of two elements. NaN wins, and of two zeros either may.

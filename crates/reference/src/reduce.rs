@@ -48,8 +48,8 @@ impl Reduction<'_> {
             return match self.reducer {
                 Reducer::Sum => self.summation.add(reals, self.source.is_exact(), overflowed).into(),
                 Reducer::Prod => product(reals, Format::of(dtype.compute()), overflowed).into(),
-                Reducer::Max => reals.fold(Real::exact(f64::NEG_INFINITY), Real::max).into(),
-                Reducer::Min => reals.fold(Real::exact(f64::INFINITY), Real::min).into(),
+                Reducer::Max => maximum(reals).into(),
+                Reducer::Min => maximum(reals.map(Real::negated)).negated().into(),
                 Reducer::ArgMax => greatest(positions.zip(reals.map(ranked)), self.pick_nan).into(),
                 Reducer::ArgMin => greatest(positions.zip(reals.map(Real::negated).map(ranked)), self.pick_nan).into(),
             };
@@ -69,6 +69,13 @@ impl Reduction<'_> {
         };
         integers.fold(Integer::exact(identity), |state, x| integer_op(op, state, x, dtype)).into()
     }
+}
+
+#[inline]
+fn maximum(elements: impl Iterator<Item = Real>) -> Real {
+    // Most elements are wholly below the maximum so far.
+    let step = |best: Real, x: Real| if x.high < best.low && !x.or_nan { best } else { best.max(x) };
+    elements.fold(Real::exact(f64::NEG_INFINITY), step)
 }
 
 /// An element as a position reducer sees it.

@@ -41,12 +41,18 @@ impl Tensor {
 
     /// Copies the tensor that lies in `span`, which is the bytes of [`Layout::span`].
     pub fn read(layout: &Layout, span: &[u8]) -> Self {
+        if is_row_major(layout) {
+            return Self { dtype: layout.dtype, shape: layout.shape.clone(), bytes: span.to_vec() };
+        }
         let values = byte_offsets(layout).map(|at| load(&span[at..], layout.dtype));
         Self::from_bits(layout.dtype, &layout.shape, values)
     }
 
     /// Copies the elements into `span`, which is the bytes of [`Layout::span`]. Gaps are left as they are.
     pub fn write(&self, layout: &Layout, span: &mut [u8]) {
+        if is_row_major(layout) {
+            return span[..self.bytes.len()].copy_from_slice(&self.bytes);
+        }
         let size = self.dtype.bytes();
         for (at, element) in byte_offsets(layout).zip(self.bytes.chunks_exact(size)) {
             span[at..at + size].copy_from_slice(element);
@@ -88,6 +94,10 @@ impl Tensor {
         };
         Err(Error::new(kind, format!("check: {name} {problem}")))
     }
+}
+
+pub(crate) fn is_row_major(layout: &Layout) -> bool {
+    *layout == Layout::row_major(layout.dtype, &layout.shape)
 }
 
 fn byte_offsets(layout: &Layout) -> impl Iterator<Item = usize> {

@@ -13,8 +13,10 @@ use crate::values::{Cell, Values};
 /// What a correct kernel may give for one graph and its inputs.
 #[derive(Debug)]
 pub struct Expected<'a> {
-    pub(crate) graph: &'a Graph,
-    pub(crate) inputs: &'a [Tensor],
+    /// The graph that was evaluated.
+    pub graph: &'a Graph,
+    /// Its inputs.
+    pub inputs: &'a [Tensor],
     pub(crate) outputs: Vec<Values>,
     /// The first node at which finite values overflow.
     pub(crate) overflow: Option<NodeId>,

@@ -13,7 +13,7 @@ const ZEROS: [f64; 2] = [-0.0, 0.0];
 pub(super) fn image(x: Real, turns: &[f64], f: impl Fn(f64) -> f64) -> Real {
     let mut result = Real::exact(f(x.value));
     if !x.is_exact() {
-        x.extremes(turns).iter().for_each(|&x| result.include(f(x)));
+        x.for_extremes(turns, |x| result.include(f(x)));
     }
     result
 }
@@ -23,10 +23,7 @@ pub(super) fn image(x: Real, turns: &[f64], f: impl Fn(f64) -> f64) -> Real {
 fn image_of_pair(a: Real, b: Real, turns: &[f64], f: impl Fn(f64, f64) -> f64) -> Real {
     let mut result = Real::exact(f(a.value, b.value));
     if !(a.is_exact() && b.is_exact()) {
-        let b_points = b.extremes(turns);
-        for &a in &a.extremes(turns) {
-            b_points.iter().for_each(|&b| result.include(f(a, b)));
-        }
+        a.for_extremes(turns, |a| b.for_extremes(turns, |b| result.include(f(a, b))));
     }
     result
 }
@@ -34,6 +31,9 @@ fn image_of_pair(a: Real, b: Real, turns: &[f64], f: impl Fn(f64, f64) -> f64) -
 /// One of `+ - * /`. Doing it in `f64` first changes no `f32` result, since `f64` is over twice as precise.
 #[inline]
 pub(crate) fn arithmetic(a: Real, b: Real, format: Format, f: impl Fn(f64, f64) -> f64) -> Real {
+    if a.is_exact() && b.is_exact() {
+        return Real::exact(format.round(f(a.value, b.value)));
+    }
     image_of_pair(a, b, &ZEROS, f).rounded(format)
 }
 
