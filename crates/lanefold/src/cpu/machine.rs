@@ -42,7 +42,7 @@ impl CpuTarget {
         let isa = match target {
             Target::Avx512 => Isa::avx512(),
             Target::Avx2 => Isa::avx2(),
-            Target::Portable => None,
+            Target::Portable => return Ok(Self::Portable),
             _ => return Ok(Isa::avx512().or_else(Isa::avx2).map_or(Self::Portable, Self::X86)),
         };
         let absent = || Error::new(ErrorKind::Target, format!("target: this processor cannot run {target}; use cpu"));
@@ -60,7 +60,7 @@ impl CpuTarget {
     pub fn features(self) -> Features {
         match self {
             Self::X86(isa) => isa.features(),
-            Self::Portable => todo!(),
+            Self::Portable => lanefold_portable::features(),
         }
     }
 
@@ -91,7 +91,7 @@ impl CpuTarget {
         }
         CODE.get_or_make((self, kernel), |(_, kernel)| match self {
             Self::X86(isa) => shared(lanefold_x86::compile(kernel, isa)),
-            Self::Portable => todo!(),
+            Self::Portable => shared(lanefold_portable::compile(kernel)),
         })
     }
 }
