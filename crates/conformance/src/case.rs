@@ -148,9 +148,14 @@ impl Draft {
         self.argument(argument)
     }
 
+    /// Where the next input will be.
+    pub fn next_input(&mut self) -> Address {
+        self.slot(0, self.input.len())
+    }
+
     /// A `ty` that is read from memory, with lanes from `draw`.
     pub fn input(&mut self, ty: Type, mut draw: impl FnMut(&mut SmallRng) -> u64) -> Value {
-        let (address, size) = (self.slot(0, self.input.len()), ty.elem.bytes());
+        let (address, size) = (self.next_input(), ty.elem.bytes());
         for _ in 0..self.rounds {
             let end = self.input.len() + SLOT;
             (0..ty.lanes).for_each(|_| self.input.extend(&draw(&mut self.random).to_le_bytes()[..size]));

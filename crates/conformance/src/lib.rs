@@ -16,11 +16,13 @@ mod interpreter;
 mod lanes;
 mod operations;
 mod programs;
+mod samples;
 
 pub use case::Case;
 use lanefold_kernel::Features;
 pub use operations::{arithmetic, conversions, memory, shuffles};
 pub use programs::{program, programs};
+pub use samples::{matmul, softmax};
 
 /// The cases of every suite.
 pub fn all(features: Features) -> impl Iterator<Item = Case> {

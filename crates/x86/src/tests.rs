@@ -1,9 +1,10 @@
 //! The conformance suites on every instruction set, and the quality of the code for loops that matter.
 
 use iced_x86::CpuidFeature::{self, *};
+use iced_x86::{Instruction, Mnemonic, Register};
 use lanefold_conformance as conformance;
 use lanefold_conformance::Case;
-use lanefold_kernel::Features;
+use lanefold_kernel::{Code, Features};
 
 use crate::{Isa, compile};
 
@@ -69,5 +70,45 @@ fn programs() {
 fn many_programs() {
     for seed in 0..2000 {
         conforms(|features| vec![conformance::program(features, seed)], &[]);
+    }
+}
+
+/// The instructions of each innermost loop.
+fn innermost_loops(case: &Case, isa: Isa) -> Vec<Vec<Instruction>> {
+    let code = compile(&case.kernel, isa).unwrap();
+    if [Isa::avx2(), Isa::avx512()].into_iter().flatten().any(|present| present.avx512 == isa.avx512) {
+        case.check(&code);
+    }
+    println!("{}", code.assembly());
+    let all: Vec<_> = code.decoder().into_iter().collect();
+    let jumps_back = |it: &&Instruction| it.is_jcc_short_or_near() && it.near_branch_target() < it.ip();
+    let body = |jump: &Instruction| {
+        Vec::from_iter(all.iter().filter(|it| (jump.near_branch_target()..=jump.ip()).contains(&it.ip())).copied())
+    };
+    all.iter().filter(jumps_back).map(body).filter(|body| body.iter().filter(jumps_back).count() == 1).collect()
+}
+
+#[test]
+fn matmul_loops_only_load_broadcast_and_accumulate() {
+    for (isa, rows, vectors) in [(AVX2_BASE, 6, 2), (AVX2_BASE, 4, 3), (AVX512_BASE, 8, 3), (AVX512_BASE, 14, 2)] {
+        let body = &innermost_loops(&conformance::matmul(isa.features(), rows, vectors), isa)[0];
+        let mut expected = vec![Mnemonic::Vmovups; vectors];
+        for _ in 0..rows {
+            expected.push(Mnemonic::Vbroadcastss);
+            expected.extend(vec![Mnemonic::Vfmadd231ps; vectors]);
+        }
+        expected.extend([Mnemonic::Lea, Mnemonic::Cmp, Mnemonic::Jl]);
+        assert_eq!(Vec::from_iter(body.iter().map(Instruction::mnemonic)), expected, "{rows} by {vectors}");
+        assert!(body[0].ip().is_multiple_of(32));
+    }
+}
+
+#[test]
+fn softmax_loops_never_spill_and_keep_constants_in_spare_registers() {
+    for isa in [AVX2_BASE, AVX512_BASE] {
+        for instruction in innermost_loops(&conformance::softmax(isa.features(), 4), isa).concat() {
+            assert_ne!(instruction.memory_base(), Register::RSP, "{instruction}");
+            assert!(!isa.avx512 || !instruction.is_ip_rel_memory_operand(), "{instruction}");
+        }
     }
 }

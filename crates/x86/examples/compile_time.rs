@@ -1,0 +1,16 @@
+//! Prints how long kernels of several sizes take to compile. The first is the first of the process.
+
+use std::time::Instant;
+
+use lanefold_x86::{Error, Isa, compile};
+
+fn main() -> Result<(), Error> {
+    let Some(isa) = Isa::avx512().or(Isa::avx2()) else { return Ok(()) };
+    for unroll in [16, 16, 16, 160, 1600, 8000] {
+        let kernel = lanefold_conformance::softmax(isa.features(), unroll).kernel;
+        let start = Instant::now();
+        compile(&kernel, isa)?;
+        println!("{:7} values: {:.0?}", kernel.insts.len(), start.elapsed());
+    }
+    Ok(())
+}
