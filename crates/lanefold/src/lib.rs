@@ -1,5 +1,6 @@
 //! A fusing tensor-kernel compiler.
 
+mod api;
 mod cache;
 pub mod check;
 mod cpu;
@@ -7,9 +8,10 @@ mod explain;
 mod program;
 mod target;
 
+pub use api::*;
 pub use explain::{Explanation, KernelReport};
 pub use lanefold_graph::{DType, Error, ErrorKind, Graph, Layout, Result};
 pub use lanefold_plan::{Overrides, Schedule, Sharding};
-pub use lanefold_runtime::{Executor, Serial, pool, set_num_threads};
+pub use lanefold_runtime::{Executor, OwnPool, Serial, pool, release_cached_buffers, set_num_threads};
 pub use program::{Options, Program, compile};
 pub use target::{Target, targets};

@@ -64,7 +64,11 @@ impl<T: Element, const N: usize> Index<[usize; N]> for Array<T> {
 impl<T: Element + fmt::Debug> fmt::Debug for Array<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Array");
-        fields.field("shape", &self.shape()).field("strides", &self.strides()).field("elements", &self.as_slice()).finish()
+        fields
+            .field("shape", &self.shape())
+            .field("strides", &self.strides())
+            .field("elements", &self.as_slice())
+            .finish()
     }
 }
 

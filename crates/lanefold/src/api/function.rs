@@ -203,7 +203,8 @@ impl<const N: usize, const M: usize> Function<N, M> {
 /// Where result number `at` goes, for an entry of the signature that must suit it.
 fn destination(builder: &Builder, at: usize, node: NodeId, role: Role, given: &Layout) -> Result<Destination> {
     let result = &builder[node];
-    let refusal = |kind, problem| Error::new(kind, format!("call: result {at} is {}, but {problem}", result.tensor_type()));
+    let refusal =
+        |kind, problem| Error::new(kind, format!("call: result {at} is {}, but {problem}", result.tensor_type()));
     if result.dtype != given.dtype {
         return Err(refusal(ErrorKind::Type, format!("its destination holds {}", given.dtype)));
     }
@@ -223,6 +224,10 @@ fn destination(builder: &Builder, at: usize, node: NodeId, role: Role, given: &L
 
 impl<const N: usize, const M: usize> fmt::Debug for Function<N, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Function").field("inputs", &N).field("results", &M).field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("Function")
+            .field("inputs", &N)
+            .field("results", &M)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }

@@ -54,7 +54,8 @@ unsafe impl<T: Element, D: Dimension> Allocate for Array<T, D> {
         let elements = unsafe { Vec::assemble(memory, layout) };
         let (mut shape, mut strides) = (D::zeros(layout.shape.len()), D::zeros(layout.shape.len()));
         for (axis, (&extent, &stride)) in layout.shape.iter().zip(&layout.strides).enumerate() {
-            (shape[axis], strides[axis]) = (extent, if elements.is_empty() { 0 } else { stride as usize / size_of::<T>() });
+            (shape[axis], strides[axis]) =
+                (extent, if elements.is_empty() { 0 } else { stride as usize / size_of::<T>() });
         }
         Self::from_shape_vec(shape.strides(strides), elements).expect("a dense layout fits its elements")
     }

@@ -49,7 +49,12 @@ impl Tensor {
     }
 
     /// `(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, over the weight's axes, or else the last.
-    pub fn layer_norm(self, weight: impl Into<Option<Tensor>>, bias: impl Into<Option<Tensor>>, eps: impl Into<Value>) -> Tensor {
+    pub fn layer_norm(
+        self,
+        weight: impl Into<Option<Tensor>>,
+        bias: impl Into<Option<Tensor>>,
+        eps: impl Into<Value>,
+    ) -> Tensor {
         let (affine, eps) = ([weight.into(), bias.into()], eps.into());
         record(|b, trace| {
             let [weight, bias] = affine.map(|tensor| tensor.map(|tensor| trace.node(tensor)).transpose());

@@ -30,7 +30,12 @@ impl<'a, T: Element> Strided<'a, T> {
     /// The tensor whose element at `index` is `data[offset + Σ index[axis] * strides[axis]]`.
     ///
     /// It is an error if any element lies outside `data`.
-    pub fn with_strides(data: &'a [T], shape: impl AsRef<[usize]>, strides: impl AsRef<[isize]>, offset: usize) -> Result<Self> {
+    pub fn with_strides(
+        data: &'a [T],
+        shape: impl AsRef<[usize]>,
+        strides: impl AsRef<[isize]>,
+        offset: usize,
+    ) -> Result<Self> {
         Ok(Self { geometry: Geometry::inside(data.len(), shape.as_ref(), strides.as_ref(), offset)?, data })
     }
 }
@@ -42,10 +47,16 @@ impl<'a, T: Element> StridedMut<'a, T> {
     }
 
     /// As [`Strided::with_strides`]. It is also an error if the strides may send two indices to one element.
-    pub fn with_strides(data: &'a mut [T], shape: impl AsRef<[usize]>, strides: impl AsRef<[isize]>, offset: usize) -> Result<Self> {
+    pub fn with_strides(
+        data: &'a mut [T],
+        shape: impl AsRef<[usize]>,
+        strides: impl AsRef<[isize]>,
+        offset: usize,
+    ) -> Result<Self> {
         let (shape, strides) = (shape.as_ref(), strides.as_ref());
         let geometry = Geometry::inside(data.len(), shape, strides, offset)?;
-        if !lanefold_graph::steps_are_nested(strides.iter().map(|&stride| stride as i64).zip(shape.iter().copied()), 1) {
+        if !lanefold_graph::steps_are_nested(strides.iter().map(|&stride| stride as i64).zip(shape.iter().copied()), 1)
+        {
             return Err(refusal(format!("shape {} with strides {} may overlap itself", Tuple(shape), Tuple(strides))));
         }
         Ok(Self { geometry, data })
@@ -114,7 +125,8 @@ impl Geometry {
         }
         let reach = |backwards: bool| {
             let axes = shape.iter().zip(strides).filter(|axis| (*axis.1 < 0) == backwards);
-            axes.map(|(extent, stride)| (extent - 1).saturating_mul(stride.unsigned_abs())).fold(0, usize::saturating_add)
+            axes.map(|(extent, stride)| (extent - 1).saturating_mul(stride.unsigned_abs()))
+                .fold(0, usize::saturating_add)
         };
         if !shape.contains(&0) && (reach(true) > offset || reach(false).saturating_add(offset) >= length) {
             return Err(refusal(format!("{} at offset {offset} leaves a slice of {length} elements", described())));

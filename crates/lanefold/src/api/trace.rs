@@ -34,7 +34,9 @@ struct Trace {
 impl TraceId {
     pub(super) fn node(self, tensor: Tensor) -> Result<NodeId> {
         let own = tensor.origin.filter(|origin| origin.0 == self).map(|origin| origin.1);
-        own.ok_or_else(|| Error::new(ErrorKind::Value, "jit: a tensor was used outside the call or the thread that made it"))
+        own.ok_or_else(|| {
+            Error::new(ErrorKind::Value, "jit: a tensor was used outside the call or the thread that made it")
+        })
     }
 
     pub(super) fn nodes(self, tensors: impl IntoIterator<Item = Tensor>) -> Result<Vec<NodeId>> {
