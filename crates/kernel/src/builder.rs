@@ -185,7 +185,9 @@ impl Builder {
             Op::Const(bits) => self.constant(ty, bits),
             Op::Splat(source) => self.splat(source, lanes),
             _ if from.elem.is_mask() => {
-                let (one, zero) = (self.constant(from.int(), 1), self.constant(from.int(), 0));
+                // A lone mask may be wider than a register has room for in every lane.
+                let int = from.with(Elem::int(from.elem.bits().min(self.features.vector_bits / lanes as u32)));
+                let (one, zero) = (self.constant(int, 1), self.constant(int, 0));
                 let number = self.select(value, one, zero);
                 let (number, one) = (self.splat(number, lanes), self.splat(one, lanes));
                 self.compare(Compare::Eq, number, one)
