@@ -19,7 +19,8 @@ impl Graph {
         live
     }
 
-    /// The 16-bit floats whose value is rounded for all their users: those stored, cast, compared or contracted.
+    /// The 16-bit floats whose value is rounded for all their users: those stored, cast, compared, contracted or
+    /// folded.
     ///
     /// Every other 16-bit value keeps the precision of `f32`, on every target, even where it is spilled to memory.
     pub fn rounded(&self) -> EntitySet<NodeId> {
@@ -29,13 +30,13 @@ impl Graph {
         rounded.extend(self.outputs.iter().map(|output| output.node).filter(is_half));
         for (id, node) in self.nodes.iter().rev().filter(|&(id, _)| live.contains(id)) {
             let rounds_operands = match node.op {
-                Op::Update(_) | Op::Barrier | Op::Contract(_) => true,
+                Op::Update(_) | Op::Barrier | Op::Contract(_) | Op::Fold(..) => true,
                 Op::Map(op) => {
                     op.is_comparison() || matches!(op, ScalarOp::Cast | ScalarOp::Bitcast | ScalarOp::NextAfter)
                 }
                 Op::Reduce(reducer, _) | Op::Window(reducer, _) => reducer.gives_positions(),
                 Op::View(_) | Op::Reshape | Op::Pad(_) | Op::Concat(_) | Op::Gather(_) => rounded.contains(id),
-                Op::Input(_) | Op::Splat(_) | Op::Literal(_) | Op::Iota(_) | Op::Fold(..) => false,
+                Op::Input(_) | Op::Splat(_) | Op::Literal(_) | Op::Iota(_) => false,
             };
             if rounds_operands {
                 rounded.extend(node.operands.iter().copied().filter(is_half));

@@ -21,11 +21,21 @@ const HOISTING_EXTENT: usize = 32;
 const NESTED_ROWS: usize = 64;
 const NESTED_VOLUME: usize = 1 << 20;
 
+/// Why a group would compute a node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Only for its own use.
+    Inline,
+    /// To store it too.
+    Host,
+    /// The group was made for it, and cannot decline.
+    Root,
+}
+
 impl Fuser<'_> {
-    /// Computes `id` inside the group of `at`, and returns whether that was possible and worth while. A node that is
-    /// the group's root is always computed.
-    pub(super) fn expand(&mut self, id: NodeId, at: &Use, is_root: bool) -> bool {
-        let node = &self.graph[id];
+    /// Computes `id` inside the group of `at`, and returns whether that was possible and worth while.
+    pub(super) fn expand(&mut self, id: NodeId, at: &Use, purpose: Purpose) -> bool {
+        let (node, is_root) = (&self.graph[id], purpose == Purpose::Root);
         let mut at = at.clone();
         self.drafts[at.group].domain.refresh(&mut at.map);
         if !is_root && !self.may_inline(id, &at) {
@@ -45,7 +55,7 @@ impl Fuser<'_> {
             Op::Pad(low) => self.pad(node, low, &at),
             Op::Concat(axis) => self.concat(node, *axis, &at),
             Op::Gather(axes) => self.gather(node, axes, &at, is_root),
-            Op::Reduce(reducer, axes) => self.reduce(id, *reducer, axes, &at),
+            Op::Reduce(reducer, axes) => self.reduce(id, *reducer, axes, &at, purpose),
             Op::Fold(..) => self.fold(id, &at),
             Op::Window(reducer, axes) => self.window(node, *reducer, axes, &at),
             Op::Contract(axes) => self.contract(node, axes, &at),
@@ -255,7 +265,7 @@ impl Fuser<'_> {
         interleave(&at.map, axes, axes.iter().map(|&axis| domain.new_index(shape[axis], role)).collect())
     }
 
-    fn reduce(&mut self, id: NodeId, reducer: Reducer, axes: &[usize], at: &Use) -> Option<Filling> {
+    fn reduce(&mut self, id: NodeId, reducer: Reducer, axes: &[usize], at: &Use, purpose: Purpose) -> Option<Filling> {
         let (node, source) = (&self.graph[id], self.graph[id].operands[0]);
         let Upstream::Rows(rows) = self.facts.nodes[id].upstream else { return None };
         let shape: Vec<usize> = axes.iter().map(|&axis| self.graph[source].shape[axis]).collect();
@@ -271,7 +281,7 @@ impl Fuser<'_> {
             let along = draft.domain.spread(draft.kept_and_row() - free, &shape)?;
             self.divide_axes(at.group, free, rows);
             (Role::Row, interleave(&at.map, axes, along))
-        } else if !self.can_nest(at.group, free, rows) {
+        } else if purpose == Purpose::Host || !self.can_nest(at.group, free, rows) {
             return None;
         } else if draft.is_nested() {
             (Role::Inner, interleave(&at.map, axes, draft.domain.spread(draft.domain.with_role(Role::Inner), &shape)?))

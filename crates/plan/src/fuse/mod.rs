@@ -13,10 +13,10 @@ mod place;
 mod storage;
 
 use cranelift_entity::SecondaryMap;
-use lanefold_graph::{Graph, Layout};
-use lanefold_graph::{IndexMap, NodeId, Op};
+use lanefold_graph::{Graph, IndexMap, Layout, NodeId, Op};
 
 use self::draft::{Draft, Filling, Slot, Step, Time};
+use self::expand::Purpose;
 use self::facts::{Facts, Upstream};
 use self::place::Place;
 use self::storage::{Overwrite, Request};
@@ -137,7 +137,7 @@ impl Fuser<'_> {
         requests.retain(|request| !self.pass_request(id, request));
         let spread = self.should_spread(id, &uses, !requests.is_empty());
         if spread {
-            uses.retain(|at| !self.expand(id, at, false));
+            uses.retain(|at| !self.expand(id, at, Purpose::Inline));
         }
         if uses.is_empty() && requests.is_empty() {
             return;
@@ -176,7 +176,7 @@ impl Fuser<'_> {
     /// Computes `id` in the first group that needs it, if that group can store it for the others in time.
     fn host_among_users(&mut self, id: NodeId, uses: &mut Vec<Use>, requests: &[Request]) -> Option<Use> {
         let (first, others) = uses.split_first()?;
-        let hosts = self.can_host(id, first.group, &first.map, others, requests) && self.expand(id, first, false);
+        let hosts = self.can_host(id, first.group, &first.map, others, requests) && self.expand(id, first, Purpose::Host);
         hosts.then(|| uses.remove(0))
     }
 
@@ -206,7 +206,7 @@ impl Fuser<'_> {
                 return None;
             }
             let at = Use { group, slot: self.drafts[group].slot(), map };
-            self.expand(id, &at, false).then_some(at)
+            self.expand(id, &at, Purpose::Host).then_some(at)
         })
     }
 
@@ -224,7 +224,7 @@ impl Fuser<'_> {
 
     fn new_root(&mut self, id: NodeId) -> Use {
         let at = self.new_group(id, Time(Some(id), Step::Compute));
-        assert!(self.expand(id, &at, true), "{id} cannot be computed even in a group of its own");
+        assert!(self.expand(id, &at, Purpose::Root), "{id} cannot be computed even in a group of its own");
         at
     }
 }
