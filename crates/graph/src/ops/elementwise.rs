@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Operand, broadcast_shapes, formulas};
 use crate::error::{ensure, error};
-use crate::{Builder, DType, NodeId, Result, Scalar, ScalarOp};
+use crate::{Builder, DType, NodeId, Result, Scalar, ScalarOp, Shape};
 
 /// Calls a macro with one row for each elementwise function.
 ///
@@ -278,14 +278,18 @@ impl Builder {
 
     /// A comparison, which is exact for integers even where no one type holds both sides.
     fn compare(&mut self, name: &str, op: ScalarOp, operands: [Operand; 2]) -> Result<NodeId> {
+        let operands = match operands {
+            [Operand::Int(x), Operand::Int(y)] => [Operand::Int(x.cmp(&y) as i128), Operand::Int(0)],
+            _ => operands,
+        };
         let mut dtype = self.result_type(&operands);
         // The answer when the operand on this side is known to be the lesser.
         let if_lesser =
             |side| Scalar::from_i64(DType::Bool, (op == ScalarOp::Ne || (op != ScalarOp::Eq && side == 0)).into());
         for (side, operand) in operands.into_iter().enumerate() {
             match (operand, dtype.range()) {
-                (Operand::Int(value), Some(range)) if !range.contains(&value) && dtype != DType::Bool => {
-                    let shape = crate::Shape::from(self.shape_of(operands[1 - side]));
+                (Operand::Int(value), Some(range)) if !range.contains(&value) => {
+                    let shape = Shape::from(self.shape_of(operands[1 - side]));
                     return self.splat(if_lesser(if value < 0 { side } else { 1 - side }), &shape);
                 }
                 (Operand::Weak(node), Some(_)) => dtype = dtype.promote(self[node].dtype),

@@ -73,6 +73,7 @@ fn integers_compare_exactly() {
         (b, x = vector(b, U8, &[0.0])) b.elementwise("less_equal", &[x.into(), Int(-1)]) => "bool[1] false";
         (b, x = vector(b, U8, &[0.0])) b.elementwise("greater", &[x.into(), Int(-1)]) => "bool[1] true";
         (b, x = vector(b, U8, &[255.0])) b.elementwise("equal", &[Int(-1), x.into()]) => "bool[1] false";
+        (b) b.elementwise("less", &[Int(1 << 70), Int(1 << 71)]) => "bool[] true";
         (b, x = vector(b, U8, &[44.0]), p = b.asarray(Int(300), None)?)
             b.elementwise("not_equal", &[x.into(), Weak(p)]) => "bool[1] true";
         (b, x = vector(b, I64, &[-1.0, 3.0]), y = vector(b, U64, &[2.0]))
