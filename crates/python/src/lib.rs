@@ -1,1 +1,67 @@
-//! Lanefold's Python extension module.
+//! Lanefold's Python extension module, `lanefold._native`.
+//!
+//! The package in `python/lanefold` traces a function into a [`trace::Graph`] and a [`script::Script`]. From then on
+//! a call stays in [`dispatch`]: it replays the script's checks and runs the [`program`].
+
+mod arrays;
+mod dispatch;
+mod error;
+mod program;
+mod script;
+mod trace;
+
+use pyo3::prelude::*;
+
+// The checks of a call and its run are not atomic with respect to other threads' Python code without the GIL.
+#[pymodule(name = "_native", gil_used = true)]
+mod native {
+    use lanefold_graph::Elementwise;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        arrays::Memory,
+        dispatch::{Dispatcher, Specialisation},
+        error::{MismatchError, ScheduleError, TargetError, UnsupportedError},
+        program::{Compiled, Options},
+        script::Script,
+        trace::{Array, Graph, Regions, ops, views},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const MAX_THREADS: usize = lanefold_runtime::MAX_THREADS;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let row = |function: &Elementwise| (function.name, (function.aliases, function.parameters, function.summary));
+        module.add("ELEMENTWISE", Elementwise::ALL.iter().map(row).collect::<std::collections::BTreeMap<_, _>>())?;
+        module.add("MISSING", crate::script::missing(module.py()))
+    }
+
+    /// Whether `value` is a Python float, or a NumPy scalar of a supported type.
+    #[pyfunction]
+    fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
+        crate::arrays::numpy::scalar_dtype(value).is_some()
+    }
+
+    /// Sets how many threads kernels run on; 0 restores the default.
+    #[pyfunction]
+    fn set_num_threads(py: Python<'_>, threads: usize) {
+        py.detach(|| lanefold_runtime::set_num_threads(threads));
+    }
+
+    /// The names of the targets that run on this machine.
+    #[pyfunction]
+    fn targets() -> Vec<String> {
+        lanefold::targets().iter().map(ToString::to_string).collect()
+    }
+
+    /// Runs the `lanefold` command, and gives its exit status.
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| lanefold_cli::run(arguments))
+    }
+}

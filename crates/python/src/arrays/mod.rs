@@ -1,0 +1,112 @@
+//! Reads and makes the arrays of other libraries, with no copy.
+
+mod dlpack;
+pub mod numpy;
+
+use lanefold_graph::Layout;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+pub use self::numpy::{Dtype, NUMPY_OWNED_BYTES};
+
+/// The library that an array belongs to.
+#[derive(Clone, Copy)]
+pub enum Library {
+    /// A `numpy.ndarray`.
+    NumPy,
+    /// A tensor in host memory whose type has DLPack's C exchange table, as PyTorch's has.
+    Exchange(&'static dlpack::Exchange),
+}
+
+impl Library {
+    /// The library of the arrays of type `class`, if it is one that can be read.
+    pub fn of(class: &Bound<'_, PyType>) -> PyResult<Option<Self>> {
+        if class.is(class.py().get_type::<::numpy::PyUntypedArray>()) {
+            return Ok(Some(Self::NumPy));
+        }
+        Ok(dlpack::Exchange::of(class)?.map(Self::Exchange))
+    }
+
+    /// The address of `array`'s first element, provided that it has this layout.
+    ///
+    /// # Safety
+    /// `array` has a type for which [`Library::of`] gave `self`.
+    #[inline]
+    pub unsafe fn address_if(self, array: &Bound<'_, PyAny>, layout: &Layout, writable: bool) -> Option<*mut u8> {
+        // SAFETY: the caller vouches for the type.
+        unsafe {
+            match self {
+                Self::NumPy => numpy::address_if(array, layout, writable),
+                Self::Exchange(exchange) => exchange.address_if(array, layout),
+            }
+        }
+    }
+
+    /// A new array with this dense layout, and the address of its uninitialised elements.
+    #[inline]
+    pub fn allocate<'py>(self, py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
+        match self {
+            Self::NumPy => numpy::allocate(py, layout),
+            Self::Exchange(exchange) => exchange.allocate(py, layout),
+        }
+    }
+}
+
+/// Where the elements of one array lie.
+#[pyclass(frozen, module = "lanefold._native")]
+pub struct Memory {
+    /// The array's own type.
+    pub class: Py<PyType>,
+    /// How to read arrays of that type.
+    pub library: Library,
+    /// The type, shape and strides.
+    pub layout: Layout,
+    /// The address of the element at index zero.
+    #[pyo3(get)]
+    pub address: usize,
+    /// Whether the array allows writes.
+    #[pyo3(get)]
+    pub writable: bool,
+}
+
+#[pymethods]
+impl Memory {
+    /// Describes `array`, or gives `None` if its elements cannot be read as a plain buffer.
+    #[staticmethod]
+    pub fn of(array: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        let class = array.get_type();
+        let Some(library) = Library::of(&class)? else { return Ok(None) };
+        // SAFETY: the library is the one for this array's type.
+        let described = unsafe {
+            match library {
+                Library::NumPy => numpy::describe(array),
+                Library::Exchange(exchange) => exchange.describe(array).map(|(layout, data)| (layout, data, true)),
+            }
+        };
+        let class = class.unbind();
+        Ok(described.map(|(layout, data, writable)| Self { class, library, layout, address: data as usize, writable }))
+    }
+
+    /// The first address of the elements, and the one past their last.
+    #[getter]
+    fn span(&self) -> (i64, i64) {
+        let span = self.layout.span();
+        (self.address as i64 + span.start, self.address as i64 + span.end)
+    }
+
+    #[getter]
+    fn dtype(&self) -> Dtype {
+        Dtype(self.layout.dtype)
+    }
+
+    /// Whether both arrays have each element at the same address.
+    fn coincides(&self, other: &Self) -> bool {
+        self.address == other.address && self.layout == other.layout
+    }
+}
+
+/// Whether `strides` step as `layout`'s do. The stride of an axis with one element means nothing.
+#[inline]
+fn steps_alike(layout: &Layout, strides: impl Iterator<Item = i64>) -> bool {
+    layout.shape.iter().zip(&layout.strides).zip(strides).all(|((&extent, &own), other)| own == other || extent <= 1)
+}

@@ -1,0 +1,29 @@
+"""Enters functions in the table of what is traced in place of a library's own."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lanefold._native import views
+from lanefold._tracing.library import CREATORS, IMPLEMENTATIONS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def implements(names: str, module: str = "numpy", *, creates: bool = False) -> Callable[[F], F]:
+    """Enters a function under each of these names. One that `creates` an array is traced whatever its arguments."""
+
+    def enter(function: F) -> F:
+        IMPLEMENTATIONS.update(dict.fromkeys((f"{module}.{name}" for name in names.split()), function))
+        if creates:
+            CREATORS.add(function)
+        return function
+
+    return enter
+
+
+def into(out: Any, name: str, result: Any) -> Any:
+    """`result`, or `out` once the result is written to it."""
+    if out is None:
+        return result
+    views.store(name, out, result)
+    return out

@@ -1,0 +1,205 @@
+"""Calls of built-in and library functions from traced code."""
+
+import builtins
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanefold._native import Array, ops, views
+from lanefold._tracing.number import Number, derive, is_constant_number
+from lanefold._tracing.objects import Instance, apparent_type, is_instance, real_class, refuse_native
+from lanefold._tracing.proxy import is_proxy, model_of
+from lanefold._tracing.trace import graph, refuse
+from lanefold._tracing.values import GENERIC_MODULES, is_library, is_value, package_of
+
+if TYPE_CHECKING:
+    from lanefold._tracing.outside import Outside
+
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+"""What is traced in place of each library function, by the dotted name of that function."""
+CREATORS: set[Callable[..., Any]] = set()
+"""The implementations that are used even if no argument is a traced array."""
+
+_IMPURE = frozenset(
+    ["breakpoint", "compile", "eval", "exec", "globals", "id", "input", "__import__", "from_dlpack", "frombuffer", "fromfile", "fromregex", "genfromtxt", "geterr", "load", "loadtxt", "memmap", "save", "savetxt", "savez", "savez_compressed", "seterr", "seterrcall", "set_printoptions", "may_share_memory", "shares_memory"]
+)
+
+
+def _module_of(value: Any) -> str | None:
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, types.FunctionType):
+        # A library's decorator may close over a function of the user's.
+        module: str | None = value.__globals__.get("__name__")
+        return None if value.__closure__ and package_of(module) in GENERIC_MODULES else module
+    if isinstance(value, types.BuiltinFunctionType):
+        owner = value.__self__
+        return value.__module__ if owner is None or isinstance(owner, types.ModuleType) else _module_of(owner)
+    if isinstance(value, np.ufunc):
+        return None if all("O" in signature for signature in value.types) else "numpy"
+    is_numpys = type(value) is type(np.sum) or type(value).__module__ == type(np.mgrid).__module__
+    return "numpy" if is_numpys else None
+
+
+def defines(value: object) -> bool:
+    """Whether `value` is a module or function that is trusted to stay as it is, and to read no state of the user's."""
+    return is_library(_module_of(value))
+
+
+class Library(Instance):
+    """A trusted module or function. What is read from it needs no check."""
+
+    def get(self, name: str) -> Any:
+        return self.outside.constant(getattr(self.real, name))
+
+    def set(self, name: str, value: object) -> None:
+        refuse(f"setattr: changing `{name}` of a library cannot be repeated on later calls")
+
+    def special(self, name: str) -> Callable[..., Any]:
+        if name == "__call__":
+            return lambda *args, **kwargs: call_library(self.real, args, kwargs)
+        if name == "__getitem__":
+            return lambda key: _call_on_constants(self.real.__getitem__, (key,), {})
+        return super().special(name)
+
+
+def stand_in(outside: "Outside", value: Any) -> Any:
+    """What stands for something that a library `defines`."""
+    package = package_of(_module_of(value))
+    if callable(value) and package in GENERIC_MODULES and getattr(value, "__name__", "") not in _IMPURE:
+        return _BUILTINS.get(value, value)
+    if callable(value) and package == "lanefold":
+        return value
+    return outside.adopt(Library(outside, type(value), outside.script.constant(value), value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _implementation(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    if package_of(_module_of(function)) == "torch":
+        import lanefold._torch  # noqa: F401
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return getattr(_implementation(ufunc), function.__name__, None)
+    return _by_identity(len(sys.modules), len(IMPLEMENTATIONS)).get(id(function))
+
+
+@functools.lru_cache(maxsize=1)
+def _by_identity(_modules: int, _entries: int) -> dict[int, Callable[..., Any]]:
+    """The table for the libraries that have been imported."""
+    found = {}
+    for dotted, implementation in IMPLEMENTATIONS.items():
+        module, _, name = dotted.rpartition(".")
+        if function := getattr(sys.modules.get(module), name, None):
+            found[id(function)] = implementation
+    return found
+
+
+def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Traces a call of a numeric library's function."""
+    implementation = _implementation(function)
+    if implementation and (implementation in CREATORS or _has_array(args) or _has_array([*kwargs.values()])):
+        return implementation(*args, **kwargs)
+    name = getattr(function, "__name__", "")
+    if package_of(getattr(function, "__module__", None)) == "torch":
+        refuse(f"torch.{name}: this function is not supported", "torch.compile(backend='lanefold') runs any model")
+    if name in _IMPURE:
+        refuse_native(name, None)
+    is_elementwise = isinstance(function, np.ufunc) or getattr(function, "__module__", None) == "math"
+    if is_elementwise and not kwargs and Number in map(type, args):
+        if all(type(operand) is Number or is_constant_number(operand) for operand in args):
+            return derive(function, *args)
+    return _call_on_constants(function, args, kwargs)
+
+
+def is_sequence(value: object) -> bool:
+    """Whether `value` is a list or a tuple, or stands for one."""
+    return issubclass(apparent_type(value), list | tuple)
+
+
+def _has_array(values: Any) -> bool:
+    from lanefold._selection import Selection
+
+    return any(
+        issubclass(type(value), Array | Selection) or (is_sequence(value) and _has_array(value)) for value in values
+    )
+
+
+def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs the function now, if all that it is given is the same on every call."""
+    from lanefold._array import literal, operand
+
+    sources: list[Array] = []
+
+    def constant(value: Any) -> Any:
+        if type(value) is Number:
+            return value.pin()
+        if is_value(value) or type(value) is types.FunctionType:
+            return value
+        if is_sequence(value):
+            return (list if issubclass(apparent_type(value), list) else tuple)(map(constant, value))
+        if is_proxy(value) and callable(value):
+            return value
+        array = operand(value)
+        if not isinstance(array, Array) or not graph().is_constant(array):
+            refuse(
+                f"{function.__name__}: this function is not supported", "Use the operations that docs/python.md lists"
+            )
+        sources.append(array)
+        elements = graph().evaluate(array)
+        if isinstance(elements, np.ndarray):
+            elements.flags.writeable = False
+        return elements
+
+    def traced(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(traced, value))
+        if type(value) is not np.ndarray:
+            return value
+        array = literal(value)
+        if sources and not value.flags.writeable:
+            views.tie(array, sources[0])
+        return array
+
+    return traced(function(*map(constant, args), **{name: constant(value) for name, value in kwargs.items()}))
+
+
+def _print(*values: Any, **options: Any) -> None:
+    def shown(value: Any) -> Any:
+        if type(value) is Number:
+            return value.value
+        return repr(value) if isinstance(value, Array) else model_of(value).real if is_proxy(value) else value
+
+    print(*map(shown, values), **options)
+
+
+def _extreme(builtin: Callable[..., Any], comparison: str) -> Callable[..., Any]:
+    """`max` or `min`, which need no branch for numbers, nor for scalars of one type."""
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) < 2:
+            return builtin(*args, **kwargs)
+        arrays = [value for value in args if isinstance(value, Array)]
+        if not arrays:
+            are_numbers = all(type(value) is Number or is_constant_number(value) for value in args)
+            return derive(builtin, *args) if are_numbers and Number in map(type, args) else builtin(*args)
+        dtype = ops.result_type(list(args))
+        if any(array.ndim or array._dtype != dtype for array in arrays):
+            return builtin(*args)
+        best = args[0]
+        for value in args[1:]:
+            best = ops.where(ops.elementwise(comparison, value, best), value, best)
+        return ops.copy(best, scalar=True)
+
+    return choose
+
+
+_BUILTINS: dict[object, Callable[..., Any]] = {
+    builtins.isinstance: is_instance,
+    builtins.issubclass: lambda kind, base: issubclass(real_class(kind), real_class(base)),
+    builtins.print: _print,
+    builtins.max: _extreme(max, "greater"),
+    builtins.min: _extreme(min, "less"),
+}

@@ -1,0 +1,236 @@
+"""Chooses the stand-in for each value that a traced function reads, and records the checks that keep it current."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from lanefold._native import MISSING, Dispatcher, Memory, is_scalar
+from lanefold._tracing import library
+from lanefold._tracing.containers import DictItems, ListItems, Reference
+from lanefold._tracing.number import Number, pin_all
+from lanefold._tracing.objects import NATIVE_METHODS, Class, Function, Globals, Instance, Module, refuse_native
+from lanefold._tracing.proxy import Model, is_proxy, model_of, new_proxy
+from lanefold._tracing.trace import Trace, refuse
+from lanefold._tracing.values import is_library, is_plain_class, is_value
+
+_CACHED_FUNCTION = type(functools.cache(id))
+
+
+class Outside:
+    """Everything outside one traced function, as far as it has been read."""
+
+    def __init__(self, trace: Trace, numbers_seen: dict[int, object]) -> None:
+        """`numbers_seen` has, by slot, the outside number that the function's last trace found there."""
+        self.trace = trace
+        self.script = trace.script
+        trace.constant = self.constant
+        self.once: list[tuple[Callable[..., object], Any, Any]] = []
+        """Changes to make if this trace succeeds, and never again."""
+        self._numbers_seen = numbers_seen
+        self._models: list[Model] = []
+        self._mutable: dict[int, tuple[int, Any]] = {}
+        self._constants: dict[int, tuple[object, Any]] = {}
+        self._globals: dict[int, Globals] = {}
+        self._cells: dict[int, tuple[int, types.CellType, object]] = {}
+
+    call_library = staticmethod(library.call_library)
+
+    def stand_in(self, slot: int, value: Any, arguments: bool = False) -> Any:
+        """What stands for `value`, which each call finds in `slot`: among its arguments, or else in outside state."""
+        kind, script = type(value), self.script
+        if kind is np.ndarray:
+            return self._array(slot, value)
+        if is_scalar(value) if arguments or kind not in (int, float) else self._has_changed(slot, value):
+            return Number(slot, value)
+        if issubclass(kind, tuple) and is_plain_class(kind) and (arguments or not is_value(value)):
+            return self._tuple(slot, value, arguments)
+        if is_value(value):
+            script.require_equal(slot, value)
+            return value
+        if kind is types.MethodType:
+            script.require_type(slot, kind)
+            parts = (
+                self.stand_in(script.attribute(slot, name), getattr(value, name)) for name in ("__func__", "__self__")
+            )
+            return types.MethodType(*parts)
+        if _has_identity(value):
+            script.require_is(slot, value)
+            return self.constant(value)
+        if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+            from lanefold._torch import tensor_input
+
+            return tensor_input(slot, value)
+        return self._object(slot, value, arguments)
+
+    def constant(self, value: Any) -> Any:
+        """What stands for an object that is the same on every call."""
+        if id(value) not in self._constants:
+            self._constants[id(value)] = (value, self._new_constant(value))
+        return self._constants[id(value)][1]
+
+    def _new_constant(self, value: Any) -> Any:
+        kind = type(value)
+        if library.defines(value):
+            return library.stand_in(self, value)
+        if is_value(value):
+            return value
+        if isinstance(value, Dispatcher):
+            return value._inlined(self.constant(value.__wrapped__))
+        if kind in NATIVE_METHODS:
+            return functools.partial(_call_native_method, value)
+        if kind is _CACHED_FUNCTION:
+            return functools.partial(self._call_cached, value)
+        slot = self.script.constant(value)
+        if not _has_identity(value):
+            return self.stand_in(slot, value)
+        if kind is types.BuiltinFunctionType:
+            module = value.__module__ or type(value.__self__).__module__
+            return lambda *args, **kwargs: refuse_native(value.__qualname__, module)
+        model = Function if kind is types.FunctionType else Class if isinstance(value, type) else Module
+        return self.adopt(model(self, kind, slot, value))
+
+    def _has_changed(self, slot: int, value: object) -> bool:
+        """Whether an outside number is a counter or the like. The others make better code as constants."""
+        seen = self._numbers_seen.setdefault(slot, value)
+        if seen != value:
+            self._numbers_seen[slot] = MISSING
+        return seen != value
+
+    def _array(self, slot: int, array: np.ndarray[Any, Any]) -> Any:
+        memory = Memory.of(array)
+        if memory is None:
+            self.script.require_type(slot, np.ndarray)
+            self.script.require_equal(self.script.attribute(slot, "dtype"), array.dtype)
+            refuse(f"jit: arrays of dtype {array.dtype} are not supported", "Use a real type in native byte order")
+        return self.trace.graph.input(slot, memory)
+
+    def _tuple(self, slot: int, value: tuple[Any, ...], arguments: bool) -> Any:
+        script = self.script
+        script.require_type(slot, type(value))
+        script.require_length(slot, len(value))
+        items = [self.stand_in(script.element(slot, index), item, arguments) for index, item in enumerate(value)]
+        return getattr(type(value), "_make", type(value))(items)
+
+    def _object(self, slot: int, value: Any, arguments: bool) -> Any:
+        kind, script = type(value), self.script
+        if id(value) in self._mutable:
+            first, stand_in = self._mutable[id(value)]
+            script.require_same(slot, first)
+            return stand_in
+        script.require_type(slot, kind)
+        if hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"):
+            refuse(
+                f"jit: a {kind.__name__} is not a plain array", "Convert it with np.asarray if that keeps its meaning"
+            )
+        if issubclass(kind, functools.partial) and is_library(kind.__module__):
+            function, args, kwargs = (
+                self.stand_in(script.attribute(slot, name), getattr(value, name))
+                for name in ("func", "args", "keywords")
+            )
+            return functools.partial(function, *args, **kwargs)
+        if kind is set and is_value(members := frozenset(value)):
+            script.require_equal(script.call(frozenset, slot), members)
+            return members
+        stand_in = self.adopt(Instance(self, kind, slot, value, arguments))
+        self._mutable[id(value)] = (slot, stand_in)
+        return stand_in
+
+    def adopt(self, model: Instance) -> Any:
+        """The proxy for a new model."""
+        self._models.append(model)
+        model.proxy = new_proxy(model)
+        return model.proxy
+
+    def identify(self, stand_in: object) -> object:
+        """The real object behind a proxy, which must be that very object on every call."""
+        if not is_proxy(stand_in) or (slot := model_of(stand_in).slot) is None:
+            refuse(f"dict: a key of type {type(stand_in).__name__} cannot be tracked")
+        self.script.require_is(slot, model_of(stand_in).real)
+        return model_of(stand_in).real
+
+    def items_of(self, slot: int, real: dict[str, Any]) -> DictItems:
+        """The items of a namespace, shared with any other path to the same dict."""
+        items = model_of(self._object(slot, real, arguments=False)).items  # type: ignore[attr-defined]
+        assert isinstance(items, DictItems)
+        return items
+
+    def globals_of(self, real: dict[str, Any]) -> Globals:
+        """What stands for a module's globals."""
+        if id(real) not in self._globals:
+            self._globals[id(real)] = Globals(self, real)
+        return self._globals[id(real)]
+
+    def cell_of(self, real: types.CellType) -> types.CellType:
+        """What stands for a cell of a closure."""
+        if id(real) not in self._cells:
+            slot = self.script.constant(real)
+            try:
+                contents = real.cell_contents
+            except ValueError:
+                self._cells[id(real)] = (slot, types.CellType(), MISSING)
+            else:
+                value = self.stand_in(self.script.attribute(slot, "cell_contents"), contents)
+                self._cells[id(real)] = (slot, types.CellType(value), value)
+        return self._cells[id(real)][1]
+
+    def class_member(self, kind: type, name: str, member: object) -> Any:
+        """What stands for `member`, which `kind` or a base defines as `name`, before it is bound."""
+        script = self.script
+        if isinstance(member, classmethod):
+            script.require_is(
+                script.attribute(script.attribute(script.constant(kind), name), "__func__"), member.__func__
+            )
+            return None
+        unbound = member.__func__ if isinstance(member, staticmethod) else member
+        if getattr(kind, name, None) is not unbound:
+            return self.constant(member)
+        slot = script.attribute(script.constant(kind), name)
+        if isinstance(member, property):
+            script.require_is(slot, member)
+            return None
+        return self.stand_in(slot, unbound)
+
+    def _call_cached(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
+        """A memoised function's answer depends on its cache, so each call asks the cache again."""
+        values = pin_all(args)
+        if not is_value((*values, *kwargs.values())):
+            refuse(f"{function.__name__}: a cached function can be followed only for constant arguments")
+        call = functools.partial(function, *values, **kwargs)
+        return self.stand_in(self.script.call(call), call())
+
+    def settle(self) -> None:
+        """Records what can be known only once the function has returned."""
+        for names in self._globals.values():
+            names.settle()
+        for slot, cell, value in self._cells.values():
+            if cell != types.CellType() and cell.cell_contents is not value:
+                self.trace.effects.append((setattr, (Reference(slot), "cell_contents", cell.cell_contents)))
+        for model in self._models:
+            if isinstance(items := getattr(model, "items", None), ListItems) and items.appended:
+                items.settle()
+        self.script.require_distinct([slot for slot, _ in self._mutable.values()])
+
+    def release(self) -> None:
+        """Breaks the cycles among stand-ins, which would keep the caller's arrays alive until a collection."""
+        namespaces: list[MutableMapping[str, Any]] = [*self._globals.values(), *map(vars, self._globals.values())]
+        for namespace in (*namespaces, *map(vars, self._models), vars(self.trace), vars(self)):
+            namespace.clear()
+
+
+def _has_identity(value: object) -> bool:
+    """Whether `value` is code or a namespace, which a trace is tied to. Other objects may be replaced by like ones."""
+    code = (type, types.FunctionType, types.ModuleType, np.ufunc, Dispatcher, _CACHED_FUNCTION, *NATIVE_METHODS)
+    return isinstance(value, (*code, types.BuiltinFunctionType)) or library.defines(value)
+
+
+def _call_native_method(method: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    model = model_of(instance) if is_proxy(instance) else None
+    if isinstance(model, Instance):
+        return model.native(method)(*args, **kwargs)
+    if not is_library(method.__objclass__.__module__):
+        refuse_native(method.__qualname__, method.__objclass__.__module__)
+    return getattr(instance, method.__name__)(*args, **kwargs)

@@ -1,0 +1,139 @@
+"""Traces one call from start to end."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+
+from lanefold._native import Array, Graph, Options, Regions, Script, Specialisation, UnsupportedError, ops, views
+from lanefold._tracing.outside import Outside
+from lanefold._tracing.results import Results
+from lanefold._tracing.trace import ACTIVE, Trace, current, refuse
+
+
+class Abandoned(Exception):
+    """A trace that did not reach its end. The cause says why."""
+
+    def __init__(self, fallback: Specialisation | None) -> None:
+        self.fallback = fallback
+        """What recognises the calls that would end the same way, if that can be told from the checks so far."""
+
+
+class Specialiser:
+    """Makes the specialisations of one function."""
+
+    def __init__(self, function: Callable[..., Any], options: Options, *, owns_out: bool, heeds_errstate: bool) -> None:
+        """`owns_out` says that the keyword `out` is the function's own, and no place for its result."""
+        self.function = function
+        self.options = options
+        self.owns_out = owns_out
+        self.heeds_errstate = heeds_errstate
+        self._numbers_seen: dict[int, object] = {}
+
+    def specialise(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+        """Traces and compiles a call. It is traced again if it turns out to write to arrays that overlap."""
+        try:
+            outcome = self._trace(args, kwargs, None, through_copy=False)
+        except UnsupportedError as overlap:
+            if self.owns_out or kwargs.get("out") is None:
+                raise Abandoned(None) from overlap
+            outcome = self._trace(args, kwargs, None, through_copy=True)
+        if isinstance(outcome, Regions):
+            outcome = self._trace(args, kwargs, outcome, through_copy=False)
+        assert isinstance(outcome, Specialisation)
+        return outcome
+
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], regions: Regions | None, through_copy: bool
+    ) -> Specialisation | Regions:
+        script = Script(args, kwargs)
+        trace = Trace(script, Graph(script, regions))
+        outside, token = Outside(trace, self._numbers_seen), ACTIVE.set(trace)
+        try:
+            try:
+                result = self._run(outside, args, kwargs, through_copy)
+            except Exception as error:
+                raise Abandoned(Specialisation(script, args, None)) from (trace.graph.refusal or error)
+            if overlaps := trace.graph.overlaps():
+                return overlaps
+            try:
+                body = Results(trace).compile(result, self.options)
+            except UnsupportedError as error:
+                raise Abandoned(Specialisation(script, args, None)) from error
+            for change, *operands in outside.once:
+                change(*operands)
+            return Specialisation(script, args, body)
+        finally:
+            ACTIVE.reset(token)
+            trace.graph.refusal = None
+            outside.release()
+
+    def _run(self, outside: Outside, args: tuple[Any, ...], kwargs: dict[str, Any], through_copy: bool) -> Any:
+        if self.heeds_errstate:
+            _require_quiet_errors(outside.script)
+        values = [outside.stand_in(slot, value, True) for slot, value in enumerate((*args, *kwargs.values()))]
+        keywords = dict(zip(kwargs, values[len(args) :], strict=True))
+        out = None if self.owns_out else keywords.pop("out", None)
+        result = outside.constant(self.function)(*values[: len(args)], **keywords)
+        if out is not None:
+            result = trace_delivery(result, out, through_copy or outside.trace.graph.may_fail())
+        outside.settle()
+        if outside.trace.graph.refusal:
+            raise outside.trace.graph.refusal
+        return result
+
+
+def has_quiet_errors() -> bool:
+    """Whether NumPy is set to do no more about floating-point errors than warn."""
+    return all(action in ("ignore", "warn") for action in np.geterr().values())
+
+
+def _has_loud_errors() -> bool:
+    return not has_quiet_errors()
+
+
+def _require_quiet_errors(script: Script) -> None:
+    # Asking NumPy takes a microsecond, so a call asks only if the settings are not the very ones seen here.
+    is_quiet = has_quiet_errors()
+    predicate = has_quiet_errors if is_quiet else _has_loud_errors
+    script.require_is_or(script.call(_extobj_contextvar.get), _extobj_contextvar.get(), predicate)
+    if not is_quiet:
+        refuse("errstate: kernels cannot raise or report floating-point errors", "Set them to 'warn' or 'ignore'")
+
+
+def _pairs(result: Any, out: Any) -> list[tuple[Any, Any]]:
+    """Each result with its place in `out`, which is one array or a tuple of them."""
+    results, outs = (list(side) if isinstance(side, tuple | list) else [side] for side in (result, out))
+    if len(results) != len(outs):
+        raise ValueError(f"out: {len(outs)} arrays were given for {len(results)} results")
+    pairs = [(value, place) for value, place in zip(results, outs, strict=True)]
+    for value, place in pairs:
+        if not hasattr(place, "__setitem__") or not hasattr(place, "shape"):
+            raise TypeError(f"out: expected an array, not {place.__class__.__name__}")
+        if (shape := tuple(getattr(value, "shape", ()))) != tuple(place.shape):
+            raise ValueError(f"out: a result of shape {shape} does not fit shape {tuple(place.shape)}")
+    return pairs
+
+
+def trace_delivery(result: Any, out: Any, through_copy: bool = False) -> Any:
+    """Writes a traced result to `out`: in the program, or if `through_copy` only once that has run to its end."""
+    for value, place in [(ops.copy(value), place) for value, place in _pairs(result, out)]:
+        assert isinstance(place, Array)
+        if through_copy and place._writable:
+            staged = ops.copy(place)
+            views.store("out", staged, value)
+            current().effects.append((deliver, (staged, place)))
+        else:
+            views.store("out", place, value)
+    return out
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """Writes a result that has been computed to `out`."""
+    for value, place in _pairs(result, out):
+        if isinstance(place, np.ndarray):
+            np.copyto(place, value)
+        else:
+            place.copy_(value)
+    return out

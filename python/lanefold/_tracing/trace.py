@@ -1,0 +1,48 @@
+"""The state of the trace in progress."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from lanefold._native import Graph, Script, UnsupportedError
+
+
+class Trace:
+    """One run of a function on stand-ins."""
+
+    constant: Callable[[object], Any]
+    """Gives the stand-in for an object that is the same on every call."""
+
+    def __init__(self, script: Script, graph: Graph) -> None:
+        self.script = script
+        self.graph = graph
+        self.effects: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+        """Changes to outside state, as calls to repeat after each run."""
+        self.has_tensors = False
+        """Whether the function has been given a torch tensor."""
+        self.derived: dict[tuple[object, ...], Any] = {}
+        """The results of arithmetic on numbers, by operation and operands."""
+
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("lanefold.trace", default=None)
+
+
+def current() -> Trace:
+    """The trace in progress."""
+    trace = ACTIVE.get()
+    if trace is None:
+        raise RuntimeError("jit: a traced value was used after its function returned")
+    return trace
+
+
+def graph() -> Graph:
+    """The graph of the trace in progress."""
+    return current().graph
+
+
+def refuse(reason: str, remedy: str = "Move it out of the jitted function") -> NoReturn:
+    """Abandons the trace, even if the function catches the exception."""
+    error = UnsupportedError(f"{reason}. {remedy}")
+    if (trace := ACTIVE.get()) and trace.graph.refusal is None:
+        trace.graph.refusal = error
+    raise error
