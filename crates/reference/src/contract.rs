@@ -95,8 +95,8 @@ impl Product {
         // The reference's own roundings count only where it is no more precise than the kernel.
         let own_depth = if format == Format::F64 { length.min(OWN_BLOCK) + length / OWN_BLOCK } else { 1 };
         let least_bit = if flushes_subnormals { format.min_exponent() } else { format.least_bit() };
-        let summation = Summation::new(format, order.contraction_depth(length) + own_depth)
-            .losing_bits_under(least_bit, 2 * length);
+        let summation =
+            Summation::new(format, length, order.contraction_depth(length)).of_rounded_terms(1 + own_depth, least_bit);
         Self { dtype, length, summation, flushes_subnormals }
     }
 
@@ -167,8 +167,7 @@ impl Product {
             term_overflowed |= term.value.is_infinite() && a.real().value.is_finite() && b.real().value.is_finite();
             term
         });
-        let summation =
-            if dtype == DType::F64 { self.summation.of_recomputed_terms(self.length) } else { self.summation };
+        let summation = if dtype == DType::F64 { self.summation.never_exact() } else { self.summation };
         let sum = summation.add(terms, false, overflowed);
         *overflowed |= term_overflowed;
         (if term_overflowed { Real::anything(sum.value) } else { sum }).into()

@@ -45,6 +45,11 @@ impl Format {
         power_of_two(-self.precision)
     }
 
+    /// The greatest relative error of so many roundings in a row.
+    pub fn error_of(self, roundings: usize) -> f64 {
+        (roundings as f64 * self.unit_roundoff()).exp_m1()
+    }
+
     /// The gap between the values around `x`.
     pub fn ulp(self, x: f64) -> f64 {
         power_of_two(exponent(x).clamp(self.min_exponent(), self.max_exponent) + 1 - self.precision)

@@ -23,7 +23,8 @@ pub enum Data {
     Integers,
     /// Normal random values, whose sums round: a narrow accumulator shows. Bytes take their whole range.
     Normal,
-    /// Normal values among which are a few zeros, subnormals, infinities, NaNs and extreme integers.
+    /// Normal values among which are a few zeros, subnormals, infinities, NaNs, extreme integers, and true
+    /// bytes other than 1.
     Special,
 }
 
@@ -38,10 +39,10 @@ pub fn seeded_inputs(graph: &Graph, data: Data, seed: u64) -> Result<Vec<Tensor>
         let special_share = if data == Data::Special { (count as f64).powf(-0.6) } else { 0.0 };
         let mut bits = reserved(count)?;
         bits.extend((0..count).map(|_| match index_limit {
-            _ if dtype == DType::Bool => random.random_range(0..2),
             Some(limit) => random.random_range(0..(limit as i128).min(range(dtype).1 + 1) as u64),
-            None if data == Data::Integers => small_integer(&mut random, dtype, greatest),
             None if data == Data::Special && random.random_bool(special_share) => special(&mut random, dtype),
+            None if dtype == DType::Bool => random.random_range(0..2),
+            None if data == Data::Integers => small_integer(&mut random, dtype, greatest),
             None => normal(&mut random, dtype),
         }));
         as_stored(Tensor::from_bits(dtype, &layout.shape, bits), layout)

@@ -78,16 +78,17 @@ impl<'a> Rewrites<'a> {
         // A window is added in whatever order suits its size.
         let order = if matches!(node.op, Op::Window(..)) { Order::Any } else { self.order };
         let depth = order.reduction_depth(count);
+        let summation = Summation::new(format, count, depth);
         if self.operands_of(ScalarOp::Exp, terms).and_then(|x| self.centre(x[0])).is_some() {
             // Blocks of `exp(x - max)` may use their own maxima. Each merge then scales by an exponential, and the
             // rounded exponents of a term `exp(-t)` are off by `t` roundings, where `t` averages under `ln(count)`.
-            let per_merge = 2 * FUNCTION_ULPS as usize + 2;
+            let per_merge = 2 * FUNCTION_ULPS as usize + 1;
             let exponents = 2 * (count.ilog2() as usize + 1);
-            Summation::new(format, (depth + 1) * per_merge + exponents).of_recomputed_terms(count * per_merge)
+            summation.of_rounded_terms((depth + 1) * per_merge + exponents, format.least_bit()).never_exact()
         } else if self.rounded_products.contains(terms) {
-            Summation::new(format, depth + 1).of_recomputed_terms(count)
+            summation.of_rounded_terms(1, format.least_bit()).never_exact()
         } else {
-            Summation::new(format, depth)
+            summation
         }
     }
 
@@ -126,7 +127,7 @@ impl<'a> Rewrites<'a> {
     pub fn allow_merged_variance(&self, id: NodeId, centre: &Values, axes: &[usize], sums: &Values) -> Result<Values> {
         let count = self.term_count(id).unwrap_or(0);
         let format = Format::of(sums.dtype.compute());
-        let relative = (self.order.reduction_depth(count) + 4) as f64 * format.unit_roundoff();
+        let relative = format.error_of(self.order.reduction_depth(count) + 4);
         let widen = |(sum, centre): (Cell, Cell)| {
             let (sum, count) = (sum.real(), count as f64);
             if !sum.is_finite() {
@@ -151,7 +152,7 @@ impl<'a> Rewrites<'a> {
             return Ok(values);
         };
         let format = Format::of(node.dtype.compute());
-        let relative = (count as f64 * format.unit_roundoff()).exp_m1();
+        let relative = format.error_of(count);
         let is_small_integer =
             |x: Real| x.low == x.high && x.magnitude() < power_of_two(format.precision - 2) && lowest_bit(x.value) >= 0;
         Values::map(&[&values, operands[sum], operands[1 - sum]], node.dtype, |cells| {

@@ -106,8 +106,13 @@ impl Total {
 #[derive(Clone, Copy)]
 pub(crate) struct Summation {
     format: Format,
-    /// The greatest error, as a share of the sum of the terms' absolute values.
-    relative: f64,
+    count: usize,
+    /// The greatest error of the additions, as a share of the sum of the terms' absolute values.
+    by_depth: f64,
+    /// The same, as a share of the greatest partial sum that any order can have.
+    by_count: f64,
+    /// The greatest error of each term itself, as a share of it.
+    of_term: f64,
     /// The greatest further error, from terms that underflow.
     absolute: f64,
     /// If every term is a multiple of two to this power, and the total fits the significand, nothing is rounded.
@@ -115,20 +120,31 @@ pub(crate) struct Summation {
 }
 
 impl Summation {
-    /// Terms that each pass through at most `depth` roundings.
-    pub fn new(format: Format, depth: usize) -> Self {
-        let relative = (depth as f64 * format.unit_roundoff()).exp_m1();
-        Self { format, relative, absolute: 0.0, exact_from_bit: format.least_bit() }
+    /// `count` terms that each pass through at most `depth` additions.
+    pub fn new(format: Format, count: usize, depth: usize) -> Self {
+        let (by_depth, by_count) = (format.error_of(depth), format.error_of(count.saturating_sub(1)));
+        Self { format, count, by_depth, by_count, of_term: 0.0, absolute: 0.0, exact_from_bit: format.least_bit() }
     }
 
-    /// Allows each of `count` terms to lose its bits under two to the power `bit`.
-    pub fn losing_bits_under(self, bit: i32, count: usize) -> Self {
-        Self { absolute: count as f64 * power_of_two(bit), exact_from_bit: self.exact_from_bit.max(bit), ..self }
+    /// For terms that are each the result of `roundings` more, which may lose the bits under `2^least_bit`.
+    pub fn of_rounded_terms(self, roundings: usize, least_bit: i32) -> Self {
+        let absolute = (self.count * (roundings + 1)) as f64 * power_of_two(least_bit);
+        Self { of_term: self.format.error_of(roundings), absolute, exact_from_bit: least_bit, ..self }
     }
 
-    /// For `count` terms that the kernel may not have rounded as they are given here.
-    pub fn of_recomputed_terms(self, count: usize) -> Self {
-        Self { exact_from_bit: i32::MAX, ..self.losing_bits_under(self.format.least_bit(), count) }
+    /// For terms that the kernel may not have rounded as they are given here, so that no sum of them is exact.
+    pub fn never_exact(self) -> Self {
+        Self { exact_from_bit: i32::MAX, ..self }
+    }
+
+    fn error(&self, total: &Total) -> f64 {
+        if self.is_exact(total.magnitude, total.lowest_bit) {
+            return 0.0;
+        }
+        // No partial sum is greater than that of all the terms of one sign.
+        let greatest_partial = total.magnitude / 2.0 + total.sum.abs() / 2.0;
+        let of_additions = (total.magnitude * self.by_depth).min(greatest_partial * self.by_count);
+        of_additions * (1.0 + self.of_term) + total.magnitude * self.of_term + self.absolute
     }
 
     /// Whether no order of adding terms that are multiples of `2^lowest_bit`, and total `magnitude`, rounds at all.
@@ -171,17 +187,13 @@ impl Summation {
     /// Rounding keeps order, so no choice of terms sums to less than their low ends can, or more than their high ends.
     pub fn bound(&self, best: &Total, low: &Total, high: &Total, overflowed: &mut bool) -> Real {
         let value = self.format.round(best.value());
-        let fits = |total: &Total| total.magnitude * (1.0 + self.relative) <= self.format.max();
+        let fits = |total: &Total| total.magnitude + self.error(total) <= self.format.max();
         *overflowed |= !fits(best);
         if !(fits(low) && fits(high)) {
             return Real::anything(value);
         }
-        let error = |total: &Total| match self.is_exact(total.magnitude, total.lowest_bit) {
-            true => 0.0,
-            false => total.magnitude * self.relative + self.absolute,
-        };
-        let least = if low.infinities[0] { f64::NEG_INFINITY } else { low.value() - error(low) };
-        let greatest = if high.infinities[1] { f64::INFINITY } else { high.value() + error(high) };
+        let least = if low.infinities[0] { f64::NEG_INFINITY } else { low.value() - self.error(low) };
+        let greatest = if high.infinities[1] { f64::INFINITY } else { high.value() + self.error(high) };
         let low = if low.any_negative || low.infinities[0] { least } else { least.max(0.0) };
         let high = if high.any_positive || high.infinities[1] { greatest } else { greatest.min(0.0) };
         Real { value, low, high, or_nan: false }.rounded(self.format).with_either_zero()

@@ -1,6 +1,6 @@
 //! Runs a kernel on guarded copies of its inputs and on poisoned outputs, and judges all that it did.
 
-use lanefold_graph::{Destination, Layout, Result, Scalar};
+use lanefold_graph::{DType, Destination, Layout, Result, Scalar};
 use lanefold_reference::{Expected, Mismatch, Tensor, Verdict};
 
 use super::Buffer;
@@ -57,6 +57,11 @@ pub fn run_guarded(
             Some(output) => outputs[output] = after,
             None => faults.extend(change(before, &after).map(|change| format!("input {number} was changed: {change}"))),
         }
+    }
+    // NumPy and PyTorch count on a true byte being 1. An input's own odd bytes may be copied through.
+    let is_odd = |tensor: &Tensor| tensor.dtype == DType::Bool && tensor.bytes.iter().any(|&byte| byte > 1);
+    if let Some(number) = outputs.iter().position(is_odd).filter(|_| !expected.inputs.iter().any(is_odd)) {
+        faults.push(format!("output {number} is bool, but holds a byte other than 0 and 1"));
     }
     let verdict = match faults.into_iter().next() {
         Some(summary) => Verdict::Mismatch(Box::new(Mismatch::new(summary))),

@@ -25,6 +25,7 @@ impl Recipe {
             0 => (400_000, 3),
             1..=4 => (30_000, 5),
             5..=8 => (300, 14),
+            9 => (100, 90),
             _ => (3_000, 7),
         };
         let weighted: Vec<&Kind> = kinds.iter().flat_map(|&kind| vec![kind; kind.weight]).collect();
@@ -141,7 +142,7 @@ impl Generator<'_> {
             let graph = self.b.graph();
             let is_wanted =
                 !graph.live().contains(value) && (graph.outputs.is_empty() || !matches!(graph[value].op, Op::Input(_)));
-            if graph.outputs.len() >= 4 || !(is_wanted || self.chance(0.1)) {
+            if graph.outputs.len() >= 4 + self.values.len() / 8 || !(is_wanted || self.chance(0.1)) {
                 continue;
             }
             let input = self.random.random_range(0..self.b.graph().inputs.len());

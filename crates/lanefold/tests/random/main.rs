@@ -144,8 +144,8 @@ fn random_graphs_agree_with_the_reference() {
         assert!(!faults.is_empty(), "these cases fail only together:\n{batch_fault}\n{}", repeat_command(batch));
         for (seed, fault) in faults {
             failed.push(seed);
-            // Wrong values look alike whatever their cause, so each is reported.
-            let is_new = fault.contains("is wrong at index") || !reported.contains(&signature(&fault));
+            // Wrong values and crashes look alike whatever their cause, so each is reported.
+            let is_new = !fault.starts_with("panicked") || !reported.contains(&signature(&fault));
             if is_new && reported.len() < most_reports {
                 println!("{}\n", sweep.report(seed, &fault));
                 reported.push(signature(&fault));
