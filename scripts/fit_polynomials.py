@@ -45,14 +45,11 @@ def remez(xs: list[mp.mpf], ys: list[mp.mpf], weights: list[mp.mpf], count: int)
         sizes = [abs(error) for error in errors]
         if max(sizes) < 1.02 * abs(level):
             return coefficients
-        runs = groupby(range(len(xs)), key=[error > 0 for error in errors].__getitem__)
+        large = [i for i, size in enumerate(sizes) if size > 0.99 * abs(level)]
+        runs = groupby(large, key=[error > 0 for error in errors].__getitem__)
         reference = [max(run, key=sizes.__getitem__) for _, run in runs]
         while len(reference) > count + 1:
-            # Signs must still alternate, so a peak goes from an end, or together with its neighbour.
-            last = len(reference) - 1
-            choices = [[0], [last]] + [[j, j + 1] for j in range(last) if last > count + 1]
-            dropped = min((max(sizes[reference[j]] for j in choice), choice) for choice in choices)[1]
-            del reference[dropped[0] : dropped[-1] + 1]
+            reference.pop(0 if sizes[reference[0]] < sizes[reference[-1]] else -1)
     raise ArithmeticError("the exchange did not converge")
 
 
@@ -116,7 +113,7 @@ FITS = [
     Fit("ERFC", "`((1 + 2a) erfc(a) e^(a^2) - 1) / t` in `2t - 1`, where `t = a / (a + 3)`, until `erfc` underflows.",
         scaled_erfc, -1, (0.55, 0.81), (9, 23), (), lambda v: 2 / (v + 1)),
     Fit("GELU", "`log2(2 Phi(-a)) / a` for `a` from 0 to 6 (f32) or 9 (f64), weighted by its effect on `gelu`.",
-        lambda a: mp.log(2 * mp.ncdf(-a), 2) / a, 0, (6, 9), (8, 26), (),
+        lambda a: mp.log(2 * mp.ncdf(-a), 2) / a, 0, (6, 9), (8, 24), (),
         lambda a: (1 if a < 1 else mp.ncdf(-1) / (a * mp.ncdf(-a))) / (a * mp.ln2)),
 ]  # fmt: skip
 

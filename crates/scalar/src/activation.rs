@@ -25,8 +25,8 @@ pub fn silu(x: Vector<'_>) -> Vector<'_> {
 pub fn gelu(x: Vector<'_>) -> Vector<'_> {
     let end = x.by_width(6.0, 9.0);
     let minus_a = x.at_most(end) | -0.0;
-    let (n, fraction) = exp2_of_product(minus_a, GELU.scaled(0, minus_a, -1.0, -1.0), x.bias() - 1);
-    minus_a.mul_add(minus_a.gt(-end).select(fraction * n.power(), 0.0), x.at_least(-0.0))
+    let (n, fraction) = exp2_of_product(minus_a, GELU.scaled(0, minus_a, -1.0, -1.0), -1);
+    minus_a.mul_add(minus_a.gt(-end).select(n.scale_normal(fraction), 0.0), x.at_least(-0.0))
 }
 
 /// As accurate as [`gelu`]. It is `x / (1 + 2^z)` for a cubic `z`, which has no infinity to divide by another.

@@ -57,6 +57,11 @@ impl<'a> Exponent<'a> {
         (self.low_bits() << self.sum.fraction_bits()).as_float()
     }
 
+    /// `x * 2^(n + bias)` by an integer sum, which is right only if `x` and the result are normal.
+    pub fn scale_normal(self, x: Vector<'a>) -> Vector<'a> {
+        (x.to_bits() + (self.low_bits() << x.fraction_bits())).as_float()
+    }
+
     /// `x * 2^n`, rounded once, for `|n|` up to twice the largest exponent.
     pub fn scale(self, x: Vector<'a>) -> Vector<'a> {
         if x.features().scale {

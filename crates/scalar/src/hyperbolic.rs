@@ -45,7 +45,7 @@ pub fn acosh(x: Vector<'_>) -> Vector<'_> {
 pub fn atanh(x: Vector<'_>) -> Vector<'_> {
     let a = x.abs();
     let twice = a + a;
-    (log1p(twice.mul_add(a / (1.0 - a), twice)) * 0.5) | x.sign()
+    (log1p(twice.mul_add(a / (1.0 - a), twice)) * 0.5).unless(a.gt(1.0), f64::NAN) | x.sign()
 }
 
 /// `log1p(a + b)`, for a `b` that tends to `a` but may overflow on the way.

@@ -1,12 +1,10 @@
 //! Moves values between the form that memory holds and the form that arithmetic uses.
 
 use lanefold_graph::DType;
-use lanefold_kernel::{Binary, Convert, Elem};
+use lanefold_kernel::{Convert, Elem};
 
 use crate::vector::Vector;
 
-/// The bits of an f32 that a bf16 keeps.
-const BF16_BITS: i64 = 0xffff_0000;
 /// How many more fraction bits an f32 has than an f16.
 const F16_SHIFT: i64 = 13;
 /// The difference between the exponent biases of f32 and f16.
@@ -22,32 +20,42 @@ pub fn from_stored(dtype: DType, raw: Vector<'_>) -> Vector<'_> {
     }
 }
 
-/// A half that has just been loaded or rounded is not rounded again.
 pub fn to_stored(dtype: DType, x: Vector<'_>) -> Vector<'_> {
     match dtype {
         DType::Bool => x.select(x.zeros(Elem::I8).constant(1), 0),
-        DType::BF16 => {
-            let bits = x.converted_from(Convert::Bitcast).filter(|bits| bits.ty() == x.ty().int());
-            let loaded = bits.and_then(|bits| bits.made_by(Binary::Shl, 16)?.converted_from(Convert::ZeroExtend));
-            loaded.filter(|raw| raw.width() == 16).unwrap_or_else(|| {
-                let rounded = bits.and_then(|bits| bits.made_by(Binary::And, BF16_BITS as u64));
-                (rounded.unwrap_or_else(|| round_high_half(x)) >> 16).resize(Elem::I16, false)
-            })
-        }
-        DType::F16 if x.features().f16_convert => {
-            x.converted_from(Convert::FromF16).unwrap_or_else(|| x.convert(Convert::ToF16, Elem::I16))
-        }
-        DType::F16 => encode_f16(x),
-        _ => x,
+        _ if !dtype.is_half() => x,
+        _ if let Some(raw) = widened_from(dtype, x) => raw,
+        DType::BF16 => (rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x)) >> 16).resize(Elem::I16, false),
+        _ if x.features().f16_convert => x.convert(Convert::ToF16, Elem::I16),
+        _ => encode_f16(x),
     }
 }
 
 pub fn round(dtype: DType, x: Vector<'_>) -> Vector<'_> {
     match dtype {
-        DType::BF16 => (round_high_half(x) & BF16_BITS).as_float(),
-        DType::F16 => from_stored(dtype, to_stored(dtype, x)),
-        _ => x,
+        _ if !dtype.is_half() || widened_from(dtype, x).is_some() => x,
+        DType::BF16 => keep_high_half(rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x))),
+        _ => from_stored(dtype, to_stored(dtype, x)),
     }
+}
+
+// A half that has just been loaded or rounded need not be rounded again, and so a copy keeps every bit. The builder
+// shares equal instructions, so building an expansion again shows whether it is the one that made a value.
+
+/// The stored half that [`from_stored`] made `x` from, if it did.
+fn widened_from(dtype: DType, x: Vector<'_>) -> Option<Vector<'_>> {
+    let raw = x.sources().take(4).find(|source| source.ty() == x.ty().with(Elem::I16))?;
+    (from_stored(dtype, raw).value == x.value).then_some(raw)
+}
+
+/// The integer that [`keep_high_half`] made `x` from, if it did.
+fn rounded_to_bf16(x: Vector<'_>) -> Option<Vector<'_>> {
+    let bits = x.sources().nth(1).filter(|source| source.ty() == x.ty().int())?;
+    (keep_high_half(bits).value == x.value).then_some(bits)
+}
+
+fn keep_high_half(bits: Vector<'_>) -> Vector<'_> {
+    (bits & 0xffff_0000).as_float()
 }
 
 /// An integer whose high half is the nearest bf16.
@@ -64,7 +72,7 @@ fn decode_f16(raw: Vector<'_>) -> Vector<'_> {
     let normal = (fields + (i64::from(F16_REBIAS) << 23)).as_float();
     let magnitude = normal.at_most(normal.mul_add(2.0, -(2f64.powi(-14))));
     let magnitude = magnitude.unless(normal.ge(65536.0), fields.as_float() | f64::INFINITY);
-    magnitude | bits.as_float().sign()
+    bits.as_float().sign() | magnitude
 }
 
 fn encode_f16(x: Vector<'_>) -> Vector<'_> {

@@ -113,7 +113,7 @@ fn reduce_huge(a: Vector<'_>) -> [Vector<'_>; 3] {
 /// The three lane-sized words of [`TURNS_PER_RADIAN`] that start at bit `position`.
 fn window(position: Vector<'_>) -> [Vector<'_>; 3] {
     let width = position.width();
-    let halves = TURNS_PER_RADIAN[..4].iter().flat_map(|&word| [word >> 32, word]).collect();
+    let halves = TURNS_PER_RADIAN.iter().flat_map(|&word| [word >> 32, word]).skip(1).take(8).collect();
     let table: Vec<u64> = position.by_width(halves, TURNS_PER_RADIAN.to_vec());
     let mut words: Vec<Vector> = table.iter().map(|&word| position.constant(word as i64)).collect();
 

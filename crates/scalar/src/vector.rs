@@ -145,20 +145,13 @@ impl<'a> Vector<'a> {
         self.known_bits().map(|bits| self.by_width(f32::from_bits(bits as u32).into(), f64::from_bits(bits)))
     }
 
-    /// The operand, if this is a conversion of this kind.
-    pub fn converted_from(self, kind: Convert) -> Option<Self> {
-        match *self.builder.borrow().op(self.value) {
-            Op::Convert(found, source) if found == kind => Some(self.with(source)),
+    /// The first operand of the conversion or binary operation that made this value, then that one's, and so on.
+    pub fn sources(self) -> impl Iterator<Item = Self> {
+        let source = |it: &Self| match *it.builder.borrow().op(it.value) {
+            Op::Convert(_, first) | Op::Binary(_, first, _) => Some(it.with(first)),
             _ => None,
-        }
-    }
-
-    /// The first operand, if this is `op` with a constant of these bits.
-    pub fn made_by(self, op: Binary, bits: u64) -> Option<Self> {
-        match *self.builder.borrow().op(self.value) {
-            Op::Binary(found, a, b) if found == op && self.with(b).known_bits() == Some(bits) => Some(self.with(a)),
-            _ => None,
-        }
+        };
+        std::iter::successors(source(&self), source)
     }
 }
 
