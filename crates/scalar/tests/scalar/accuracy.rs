@@ -208,7 +208,7 @@ fn constant_operands() {
 fn whole_results_are_exact() {
     let small = || (1..=40).map(f64::from);
     let powers = small().flat_map(|x| (0..=4).map(move |n| (x, f64::from(n), x.powi(n))));
-    let cases: [(ScalarOp, Vec<(f64, f64, f64)>); 8] = [
+    let cases: [(ScalarOp, Vec<_>); _] = [
         (Pow, powers.chain(small().map(|n| (2.0, -n, (-n).exp2()))).collect()),
         (Cbrt, small().map(|x| (x * x * x, 0.0, x)).collect()),
         (Exp2, small().map(|n| (n, 0.0, n.exp2())).collect()),
