@@ -10,7 +10,7 @@ fn main() -> Result<(), Error> {
         let kernel = lanefold_conformance::softmax(isa.features(), unroll).kernel;
         let start = Instant::now();
         compile(&kernel, isa)?;
-        println!("{:7} values: {:.0?}", kernel.insts.len(), start.elapsed());
+        println!("{:7} values: {:6} µs", kernel.insts.len(), start.elapsed().as_micros());
     }
     Ok(())
 }
