@@ -6,6 +6,7 @@
 
 mod axes;
 mod buffer;
+mod contraction;
 pub mod cpu;
 mod expr;
 mod fuse;
@@ -17,6 +18,7 @@ mod temporaries;
 
 pub use axes::{Axis, AxisSet, Role};
 pub use buffer::{Access, BUFFER_ALIGNMENT, Buffer, BufferId, Buffers, Memory};
+pub use contraction::{Contraction, Factor};
 pub use expr::{Combine, Expr, ExprId, Exprs, Kind, Operands, Reduction, WindowDim};
 pub use fuse::{Fused, FusionLimits, fuse};
 pub use group::{Anchor, Group, Store};

@@ -4,13 +4,15 @@ use crate::FusionLimits;
 
 /// A processor, as plain data.
 ///
-/// The sizes of caches may steer what is kept, blocked or streamed, but never the order of a sum.
+/// The cores and the sizes of caches may steer what is kept, blocked or streamed, but never the order of a sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cpu {
     /// Bits in a vector register.
     pub vector_bits: usize,
     /// The number of vector registers.
     pub vector_registers: usize,
+    /// The cores that this process may use, however many threads it is asked to run.
+    pub cores: usize,
     /// Bytes in each core's first-level data cache.
     pub l1_bytes: usize,
     /// Bytes in each core's second-level cache.

@@ -30,6 +30,8 @@ static CACHES: LazyLock<[usize; 3]> = LazyLock::new(|| {
     bytes
 });
 
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
 /// A CPU target that runs here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CpuTarget {
@@ -75,6 +77,7 @@ impl CpuTarget {
         Cpu {
             vector_bits: vector_bits as usize,
             vector_registers,
+            cores: *CORES,
             l1_bytes,
             l2_bytes,
             l3_bytes,
