@@ -134,8 +134,9 @@ impl Builder {
                 PadMode::Wrap => ([extent - left, 0], 1, extent),
                 _ => ([0, last], 0, i64::MAX),
             };
-            let fits = before.max(after) as i64 <= widest;
-            ensure!(fits, Unsupported, "pad: the border is wider than axis {axis} of shape {}", Tuple(&shape));
+            if before.max(after) as i64 > widest {
+                return self.pad_periodically(x, axis, (before, after), mode);
+            }
             let parts = [
                 self.run_along(x, axis, starts[0], step, before)?,
                 x,
@@ -184,6 +185,32 @@ impl Builder {
             let rolled = self.concat_exact(&parts, axis)?;
             self.reshape_exact(rolled, &shape)
         })
+    }
+
+    /// Borders so wide that they repeat the axis, read through computed positions.
+    fn pad_periodically(
+        &mut self,
+        x: NodeId,
+        axis: usize,
+        (before, after): (usize, usize),
+        mode: PadMode,
+    ) -> Result<NodeId> {
+        let extent = self[x].shape[axis];
+        // The period, and the sum of two positions in it that mirror each other.
+        let (period, mirror) = match mode {
+            PadMode::Reflect => (2 * extent - 2, Some(2 * extent - 2)),
+            PadMode::Symmetric => (2 * extent, Some(2 * extent - 1)),
+            _ => (extent, None),
+        };
+        let int = |value: usize| Operand::Int(value as i128);
+        let places = self.iota(&[extent.saturating_add(before).saturating_add(after)], 0)?;
+        let unbounded = self.elementwise("subtract", &[places.into(), int(before)])?;
+        let mut positions = self.elementwise("remainder", &[unbounded.into(), int(period)])?;
+        if let Some(mirror) = mirror {
+            let mirrored = self.elementwise("subtract", &[int(mirror), positions.into()])?;
+            positions = self.elementwise("minimum", &[positions.into(), mirrored.into()])?;
+        }
+        self.take(x, positions, Some(axis as i64))
     }
 
     /// Makes `axis` longer by the factor `count`, through a new axis at `place` that merges with it.

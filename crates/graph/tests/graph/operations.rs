@@ -93,6 +93,9 @@ fn joins_and_borders() {
         (b, x = counting(b, I8, &[3])) b.pad(x, &[(2, 2)], PadMode::Reflect) => "int8[7] 2 1 0 1 2 1 0";
         (b, x = counting(b, I8, &[3])) b.pad(x, &[(2, 2)], PadMode::Symmetric) => "int8[7] 1 0 0 1 2 2 1";
         (b, x = counting(b, I8, &[3])) b.pad(x, &[(2, 0)], PadMode::Wrap) => "int8[5] 1 2 0 1 2";
+        (b, x = counting(b, I8, &[3])) b.pad(x, &[(4, 3)], PadMode::Reflect) => "int8[10] 0 1 2 1 0 1 2 1 0 1";
+        (b, x = counting(b, I8, &[2])) b.pad(x, &[(3, 3)], PadMode::Symmetric) => "int8[8] 1 1 0 0 1 1 0 0";
+        (b, x = counting(b, I8, &[2])) b.pad(x, &[(3, 0)], PadMode::Wrap) => "int8[5] 1 0 1 0 1";
         (b, x = counting(b, I8, &[2, 2])) b.repeat(x, &[2], Some(1)) => "int8[2, 4] 0 0 1 1 2 2 3 3";
         (b, x = counting(b, I8, &[3])) b.repeat(x, &[2, 0, 1], None) => "int8[3] 0 0 2";
         (b, x = counting(b, I8, &[2])) b.tile(x, &[2, 2]) => "int8[2, 4] 0 1 0 1 0 1 0 1";
