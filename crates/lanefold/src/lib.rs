@@ -5,6 +5,7 @@ mod cache;
 pub mod check;
 mod cpu;
 mod explain;
+pub mod limits;
 mod program;
 mod target;
 

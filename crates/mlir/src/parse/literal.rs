@@ -105,10 +105,7 @@ impl Parser<'_> {
     pub(super) fn hex_blob(&mut self) -> Result<Vec<u8>> {
         let start = self.cursor.position;
         let digits = self.cursor.string()?.strip_prefix("0x");
-        let bytes = digits.and_then(|digits| {
-            let mut bytes = vec![0; digits.len() / 2];
-            (digits.is_empty() || faster_hex::hex_decode(digits.as_bytes(), &mut bytes).is_ok()).then_some(bytes)
-        });
+        let bytes = digits.and_then(|digits| faster_hex::hex_decode_vec(digits.as_bytes()).ok());
         bytes.ok_or_else(|| error!(Value, "expected `0x` and pairs of hex digits in this string").at(start..start + 1))
     }
 
