@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 
 use crate::Case;
 use crate::case::{Draft, PLAYGROUND, SLOT, awkward};
-use crate::lanes::from_float;
+use crate::lanes::{cut, from_float};
 
 const VECTORS: [Elem; 6] = [I8, I16, I32, I64, F32, F64];
 const MASKS: [Elem; 4] = [Mask(8), Mask(16), Mask(32), Mask(64)];
@@ -116,6 +116,8 @@ pub fn arithmetic(features: Features) -> Vec<Case> {
         });
     }
     products(&mut suite);
+    suite.rounds = 2;
+    pairs(&mut suite);
     suite.cases
 }
 
@@ -127,6 +129,37 @@ fn decide(draft: &mut Draft, condition: Condition) -> Value {
         draft.close_side(vec![outcome])
     });
     draft.branch(condition, then, otherwise)[0]
+}
+
+/// Operations that feed each other, which a back end may make one instruction.
+fn pairs(suite: &mut Suite) {
+    const BITWISE: [Binary; 3] = [Binary::And, Binary::Or, Binary::Xor];
+    for elem in [I16, I64, F32, Mask(32)] {
+        let any = move |random: &mut SmallRng| awkward(elem, random);
+        for outer in BITWISE {
+            suite.add(&format!("{outer:?} of bitwise operations"), elem, elem, |draft, ty| {
+                for inner in BITWISE {
+                    with_operands(draft, ty, [&any; 3], |draft, [a, b, c]| {
+                        let is_negation = inner == outer && !elem.is_float();
+                        let first = if is_negation { draft.unary(Unary::Not, a) } else { draft.binary(inner, a, b) };
+                        if inner == Binary::Or { draft.binary(outer, c, first) } else { draft.binary(outer, first, c) }
+                    });
+                }
+            });
+        }
+    }
+    for elem in [I16, I32, I64, F32, F64] {
+        let often_zero = move |random: &mut SmallRng| if random.random() { 0 } else { awkward(elem, random) };
+        suite.add("Select of an operation", elem, elem, |draft, ty| {
+            for op in [Binary::Min, Binary::Xor, Binary::Mul] {
+                with_operands(draft, ty, [&often_zero; 3], |draft, [a, b, c]| {
+                    let (mask, result) = (draft.any_input(ty.mask()), draft.binary(op, a, b));
+                    let negated = draft.unary(Unary::Not, mask);
+                    if op == Binary::Min { draft.select(negated, c, result) } else { draft.select(mask, result, c) }
+                });
+            }
+        });
+    }
 }
 
 fn products(suite: &mut Suite) {
@@ -207,6 +240,12 @@ pub fn conversions(features: Features) -> Vec<Case> {
 /// Loads, stores and gathers, of which the partial ones end at a guard page.
 pub fn memory(features: Features) -> Vec<Case> {
     let mut suite = Suite::new(features, 1);
+    suite.add("Loads and stores", Index, Index, |draft, ty| {
+        let (address, number) = (draft.playground().plus(3), draft.any_input(ty));
+        draft.store(address, number, 1);
+        let loaded = draft.load(ty, address.plus(1), 1);
+        draft.output(loaded, "shifted by a byte");
+    });
     for elem in VECTORS {
         suite.add("Partial loads and stores", elem, elem, |draft, ty| {
             let (end, whole) = (draft.playground().plus(PLAYGROUND as i32), usize::from(ty.lanes));
@@ -239,8 +278,11 @@ pub fn memory(features: Features) -> Vec<Case> {
                 let offsets = draft.input(ty.with(offset_elem), draw);
                 let index = Some((draft.parameter(reach / 4 - 2), 4));
                 let middle = Address { index, ..draft.playground().plus(8) };
-                let gathered = draft.pinned(Op::Gather(middle, offsets), ty);
-                draft.output(gathered, "gathered");
+                let known = (0..ty.lanes).map(|_| cut(offset_elem, draw(&mut draft.random))).collect();
+                for offsets in [offsets, draft.pure(Op::Lanes(known), ty.with(offset_elem))] {
+                    let gathered = draft.pinned(Op::Gather(middle, offsets), ty);
+                    draft.output(gathered, "gathered");
+                }
             });
         }
     }

@@ -142,7 +142,13 @@ impl Generator {
     fn branch(&mut self, depth: usize) -> Vec<Value> {
         let types = self.some_types();
         let compare = self.one_of(&[Compare::Ne, Compare::Lt, Compare::LeUnsigned]);
-        let condition = Condition(compare, self.pick(Type::INDEX), self.pick(Type::INDEX));
+        let condition = if self.below(2) == 0 {
+            Condition(compare, self.pick(Type::INDEX), self.pick(Type::INDEX))
+        } else {
+            let (low_bits, zero) = (self.bounded(self.types[0], 7), self.draft.constant(self.types[0], 0));
+            let mask = self.draft.compare(Compare::Eq, low_bits, zero);
+            Condition(Compare::Ne, self.draft.pure(Op::Any(mask), Type::INDEX), self.draft.index(0))
+        };
         let [then, otherwise] = [(); 2].map(|()| {
             self.draft.open_side();
             let yielded = if self.below(4) == 0 { self.picks(&types) } else { self.inner_block(depth, &[], &types) };
@@ -200,7 +206,7 @@ impl Generator {
                 self.draft.shuffle(a, b, pattern)
             }
             _ => {
-                let op = self.one_of(&[Add, Add, Sub, Xor, Mul, Min]);
+                let op = self.one_of(&[Add, Add, Sub, Xor, Xor, Or, Mul, Min]);
                 self.draft.binary(op, a, b)
             }
         }

@@ -47,9 +47,9 @@ pub enum Op {
     Binary(Binary, Value, Value),
     /// `a * b + c`, rounded once.
     Fma(Value, Value, Value),
-    /// The mask of the operands' width.
+    /// The mask of the operands' width. Not for masks or `Index`.
     Compare(Compare, Value, Value),
-    /// `(mask, if_true, if_false)`, with a mask of the result's width.
+    /// `(mask, if_true, if_false)`, with a mask of the result's width. Not for masks or `Index`.
     Select(Value, Value, Value),
     /// A change of element type.
     Convert(Convert, Value),
@@ -63,7 +63,7 @@ pub enum Op {
     Dot(Dot, Value, Value, Value),
     /// One lane as an `Index`: an integer extended by its sign.
     Extract(Value, u8),
-    /// An `Index` that is not zero exactly when some lane of the mask is set.
+    /// An `Index` that is not zero exactly when some lane of the mask is set. A branch on that is taken to be rare.
     Any(Value),
 
     /// Reads this many leading lanes from any alignment, and touches no other byte. The rest are zero.

@@ -154,8 +154,13 @@ impl Verifier<'_> {
             Op::Unary(op, a) => op.takes(ty.elem) && all(&[a], ty),
             Op::Binary(op, a, b) => op.takes(ty.elem) && all(&[a, b], ty),
             Op::Fma(a, b, c) => ty.elem.is_float() && all(&[a, b, c], ty),
-            Op::Compare(op, a, b) => op.takes(self.ty(a).elem) && all(&[b], self.ty(a)) && self.ty(a).mask() == ty,
-            Op::Select(mask, a, b) => !ty.elem.is_mask() && all(&[mask], ty.mask()) && all(&[a, b], ty),
+            Op::Compare(op, a, b) => {
+                self.ty(a).elem.is_number()
+                    && op.takes(self.ty(a).elem)
+                    && all(&[b], self.ty(a))
+                    && self.ty(a).mask() == ty
+            }
+            Op::Select(mask, a, b) => ty.elem.is_number() && all(&[mask], ty.mask()) && all(&[a, b], ty),
             Op::Convert(kind, a) => {
                 let fits = match kind {
                     Convert::Bitcast => self.ty(a).bits() == ty.bits(),

@@ -2,10 +2,13 @@
 
 use std::time::Instant;
 
-use lanefold_x86::{Error, Isa, compile};
+use lanefold_x86::{Error, Isa, compile, warm_up};
 
 fn main() -> Result<(), Error> {
     let Some(isa) = Isa::avx512().or(Isa::avx2()) else { return Ok(()) };
+    let start = Instant::now();
+    warm_up();
+    println!("       warm-up: {:6} µs", start.elapsed().as_micros());
     for unroll in [16, 16, 16, 160, 1600, 8000] {
         let kernel = lanefold_conformance::softmax(isa.features(), unroll).kernel;
         let start = Instant::now();

@@ -46,6 +46,7 @@ pub struct Label(usize);
 enum Step {
     Instruction(Instruction),
     AlignLoop,
+    SwitchSection,
     Bind(Label),
     Jump(Code, Label),
 }
@@ -93,6 +94,11 @@ impl Assembler {
 
     pub fn align_loop(&mut self) {
         self.steps.push(Step::AlignLoop);
+    }
+
+    /// Switches between the main code and the rare code that is placed after it.
+    pub fn switch_section(&mut self) {
+        self.steps.push(Step::SwitchSection);
     }
 
     /// Adds the jump whose 32-bit form is `near`.
@@ -219,42 +225,43 @@ impl Assembler {
     }
 
     pub fn finish(mut self) -> Result<Image, IcedError> {
-        let mut writer = Writer { encoder: Encoder::try_with_capacity(64, 8 * self.steps.len())?, length: 0 };
-        let mut offsets = vec![None; self.labels];
-        let mut forward_jumps = Vec::new();
+        let encoder = Encoder::try_with_capacity(64, 8 * self.steps.len())?;
+        let mut writer = Writer { encoder, length: 0, labels: vec![None; self.labels], forward_jumps: Vec::new() };
         let epilogue = self.epilogue()?;
         self.steps.extend(epilogue.into_iter().map(Step::Instruction));
-        self.prologue()?.iter().try_for_each(|instruction| writer.write(instruction))?;
         self.inserted.sort_by_key(|&(position, _)| position);
-        let mut inserted = self.inserted.iter().peekable();
-        for (position, step) in self.steps.iter().enumerate() {
-            while let Some((_, instruction)) = inserted.next_if(|&&(at, _)| at == position) {
-                writer.write(instruction)?;
-            }
-            match *step {
-                Step::Instruction(ref instruction) => writer.write(instruction)?,
-                Step::AlignLoop => writer.align(),
-                Step::Bind(label) => offsets[label.0] = Some(writer.length),
-                Step::Jump(_, label) if self.falls_through(position, label) => {}
-                Step::Jump(near, label) => {
-                    writer.jump(near, offsets[label.0])?;
-                    if offsets[label.0].is_none() {
-                        forward_jumps.push((writer.length, label));
-                    }
-                }
-            }
-        }
-        let mut code = writer.encoder.take_buffer();
-        for (end, label) in forward_jumps {
-            let distance = offsets[label.0].expect("every label is bound") - end;
-            code[end - 4..end].copy_from_slice(&(distance as u32).to_le_bytes());
-        }
+        self.prologue()?.iter().try_for_each(|instruction| writer.write(instruction))?;
+        self.write_section(&mut writer, true)?;
+        self.write_section(&mut writer, false)?;
+
         let mut pool = vec![0; self.pool_bytes.next_multiple_of(64)];
         for (&(constant, bytes), depth) in &self.pool {
             let start = pool.len() - depth;
             pool[start..start + bytes].copy_from_slice(&constant.0[..bytes]);
         }
-        Ok(Image { pool, code })
+        Ok(Image { pool, code: writer.finish() })
+    }
+
+    fn write_section(&self, writer: &mut Writer, is_main: bool) -> Result<(), IcedError> {
+        let mut inserted = self.inserted.iter().peekable();
+        let mut is_inside = is_main;
+        for (position, step) in self.steps.iter().enumerate() {
+            while let Some((_, instruction)) = inserted.next_if(|&&(at, _)| at == position) {
+                if is_inside {
+                    writer.write(instruction)?;
+                }
+            }
+            match *step {
+                Step::SwitchSection => is_inside = !is_inside,
+                _ if !is_inside => {}
+                Step::Instruction(ref instruction) => writer.write(instruction)?,
+                Step::AlignLoop => writer.align(),
+                Step::Bind(label) => writer.labels[label.0] = Some(writer.length),
+                Step::Jump(_, label) if self.falls_through(position, label) => {}
+                Step::Jump(near, label) => writer.jump(near, label)?,
+            }
+        }
+        Ok(())
     }
 
     /// Whether the jump at `position` only passes over an empty second side of a branch.
@@ -273,10 +280,14 @@ fn set_memory(instruction: &mut Instruction, memory: MemoryOperand) -> OpKind {
     OpKind::Memory
 }
 
-/// An encoder that knows how much it has written.
+/// An encoder that resolves labels.
 struct Writer {
     encoder: Encoder,
     length: usize,
+    /// The offset of each label that has been passed.
+    labels: Vec<Option<usize>>,
+    /// Where each jump ends whose last four bytes are still to be filled in.
+    forward_jumps: Vec<(usize, Label)>,
 }
 
 impl Writer {
@@ -293,10 +304,23 @@ impl Writer {
         }
     }
 
-    /// A jump back to `target`, or else one that ends in four bytes to be filled in.
-    fn jump(&mut self, near: Code, target: Option<usize>) -> Result<(), IcedError> {
+    fn jump(&mut self, near: Code, label: Label) -> Result<(), IcedError> {
+        let target = self.labels[label.0];
         let is_short = target.is_some_and(|target| self.length + 2 - target <= 128);
         let code = if is_short { near.as_short_branch() } else { near };
-        self.write(&Instruction::with_branch(code, CODE_ADDRESS + target.unwrap_or(self.length) as u64)?)
+        self.write(&Instruction::with_branch(code, CODE_ADDRESS + target.unwrap_or(self.length) as u64)?)?;
+        if target.is_none() {
+            self.forward_jumps.push((self.length, label));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        let mut code = self.encoder.take_buffer();
+        for (end, label) in self.forward_jumps {
+            let distance = self.labels[label.0].expect("every label is bound") - end;
+            code[end - 4..end].copy_from_slice(&(distance as u32).to_le_bytes());
+        }
+        code
     }
 }

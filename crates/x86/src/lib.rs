@@ -32,6 +32,11 @@ pub enum Error {
     Memory(#[from] std::io::Error),
 }
 
+/// Builds the encoder's tables, which otherwise adds most of a millisecond to the first [`compile`] of a process.
+pub fn warm_up() {
+    _ = iced_x86::Encoder::new(64);
+}
+
 /// Turns `kernel` into machine code for `isa`.
 pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Executable, Error> {
     kernel.verify(isa.features())?;

@@ -223,6 +223,8 @@ pub enum Control {
     Repeat(Code),
     /// Starts the first side of a branch, or jumps to the second.
     Branch(Code),
+    /// Like `Branch`, with a first side that seldom runs. It is placed out of line, and should cost other paths nothing.
+    RareBranch(Code),
     /// Ends the first side.
     Otherwise,
     /// Ends the second side.

@@ -217,6 +217,8 @@ pub const XOR: ByElem = bitwise([
     both(VEX_Vxorps_xmm_xmm_xmmm128, EVEX_Vxorps_xmm_k1z_xmm_xmmm128b32),
     both(VEX_Vxorpd_xmm_xmm_xmmm128, EVEX_Vxorpd_xmm_k1z_xmm_xmmm128b64),
 ]);
+pub const TERNARY_LOGIC: [Opcode; 2] =
+    [evex(EVEX_Vpternlogd_xmm_k1z_xmm_xmmm128b32_imm8), evex(EVEX_Vpternlogq_xmm_k1z_xmm_xmmm128b64_imm8)];
 pub const SHL: ByElem = [
     NONE,
     evex(EVEX_Vpsllvw_xmm_k1z_xmm_xmmm128),

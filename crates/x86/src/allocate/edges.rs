@@ -28,6 +28,20 @@ pub struct Meeting<'a> {
     exit: Label,
 }
 
+/// A branch with one side open.
+pub struct Branch<'a> {
+    pub meeting: Meeting<'a>,
+    is_out_of_line: bool,
+    /// The registers at the start of each side.
+    pub before: Holdings,
+    /// Where the innermost loop around it starts.
+    pub loop_start: u32,
+    /// The assembler's position at the start of the side.
+    pub side_start: usize,
+    /// The values whose slots are valid only on this side.
+    pub spilled: Vec<Reg>,
+}
+
 struct Move {
     storage: Storage,
     to: Place,
@@ -57,32 +71,57 @@ impl<'a> Allocator<'a> {
                 self.assembler.bind(meeting.exit);
                 self.resume(&meeting, &edge.defined);
             }
-            Control::Branch(jump) => {
-                let mut meeting = self.meeting();
-                for (real, reg) in self.holdings.within(RealSet::MAX) {
-                    if self.liveness.last_use(reg) > meeting.region.end {
-                        meeting.keep(real, reg);
-                    }
-                }
-                self.assembler.jump(jump, meeting.inner);
-                self.branches.push((self.holdings.clone(), meeting));
-            }
+            Control::Branch(jump) => self.open_branch(jump, false),
+            Control::RareBranch(jump) => self.open_branch(jump, !self.branches.iter().any(|it| it.is_out_of_line)),
             Control::Otherwise => {
-                let (before, mut meeting) = self.branches.pop().expect("branches nest");
-                self.plan_join(&mut meeting, &before, &edge.passed);
-                self.arrive(&meeting, &edge.passed);
-                self.assembler.jump(Code::Jmp_rel32_64, meeting.exit);
-                self.assembler.bind(meeting.inner);
-                self.restore(&before);
-                self.branches.push((before, meeting));
+                let mut branch = self.branches.pop().expect("branches nest");
+                self.plan_join(&mut branch.meeting, &branch.before, &edge.passed);
+                self.close_side(&mut branch, &edge.passed);
+                self.assembler.jump(Code::Jmp_rel32_64, branch.meeting.exit);
+                if std::mem::take(&mut branch.is_out_of_line) {
+                    self.assembler.switch_section();
+                }
+                self.assembler.bind(branch.meeting.inner);
+                self.restore(&branch.before);
+                self.branches.push(Branch { side_start: self.assembler.position(), ..branch });
             }
             Control::Join => {
-                let (_, meeting) = self.branches.pop().expect("branches nest");
-                self.arrive(&meeting, &edge.passed);
-                self.assembler.bind(meeting.exit);
-                self.resume(&meeting, &edge.defined);
+                let mut branch = self.branches.pop().expect("branches nest");
+                self.close_side(&mut branch, &edge.passed);
+                self.assembler.bind(branch.meeting.exit);
+                self.resume(&branch.meeting, &edge.defined);
             }
         }
+    }
+
+    fn open_branch(&mut self, to_second_side: Code, is_out_of_line: bool) {
+        let mut meeting = self.meeting();
+        for (real, reg) in self.holdings.within(RealSet::MAX) {
+            if self.liveness.last_use(reg) > meeting.region.end {
+                meeting.keep(real, reg);
+            }
+        }
+        if is_out_of_line {
+            let first_side = self.assembler.label();
+            self.assembler.jump(to_second_side.negate_condition_code(), first_side);
+            self.assembler.switch_section();
+            self.assembler.bind(first_side);
+        } else {
+            self.assembler.jump(to_second_side, meeting.inner);
+        }
+        self.branches.push(Branch {
+            meeting,
+            is_out_of_line,
+            before: self.holdings.clone(),
+            loop_start: self.loops.last().map_or(0, |it| it.region.start),
+            side_start: self.assembler.position(),
+            spilled: Vec::new(),
+        });
+    }
+
+    fn close_side(&mut self, branch: &mut Branch, yielded: &[Reg]) {
+        self.arrive(&branch.meeting, yielded);
+        branch.spilled.drain(..).for_each(|reg| self.values[reg].slot = None);
     }
 
     /// An empty agreement for the region that starts here.

@@ -20,7 +20,7 @@ pub struct Region {
     pub end: u32,
     /// The values from outside that a loop reads, the most used first.
     pub invariants: Vec<Reg>,
-    /// For each class, the most registers that a loop's own values need at once.
+    /// For each class, the most registers that a loop's own values need at once, outside rare cases.
     pub pressure: [usize; 3],
     pub has_inner_loop: bool,
 }
@@ -32,6 +32,8 @@ pub struct Liveness {
     uses: SecondaryMap<Reg, SmallVec<[u32; 4]>>,
     /// By their starts.
     pub regions: FxHashMap<u32, Region>,
+    /// For each position, how many rare sides of branches it is in.
+    rarity: Vec<u32>,
 }
 
 /// A loop whose end has not been reached.
@@ -48,8 +50,11 @@ impl Liveness {
         this.defined_at.resize(function.regs.len());
         this.uses.resize(function.regs.len());
         let mut loops = Vec::new();
-        let mut branches = Vec::new();
+        let mut branches: Vec<(u32, u32)> = Vec::new();
+        let mut rarity = 0;
+        this.rarity.push(rarity);
         for (position, item) in (1..).zip(&function.items) {
+            this.rarity.push(rarity);
             let edge = match item {
                 Item::Edge(edge) => edge,
                 Item::Inst(inst) => {
@@ -67,10 +72,13 @@ impl Liveness {
             match edge.control {
                 Control::Enter(_) => loops.push(OpenLoop { start: position, ..OpenLoop::default() }),
                 Control::Repeat(_) => this.close_loop(position, &mut loops),
-                Control::Branch(_) => branches.push(position),
-                Control::Otherwise => {}
+                Control::Branch(_) | Control::RareBranch(_) => {
+                    branches.push((position, rarity));
+                    rarity += u32::from(matches!(edge.control, Control::RareBranch(_)));
+                }
+                Control::Otherwise => (_, rarity) = *branches.last().expect("branches nest"),
                 Control::Join => {
-                    let start = branches.pop().expect("branches nest");
+                    let (start, _) = branches.pop().expect("branches nest");
                     this.regions.insert(start, Region { start, end: position, ..Region::default() });
                 }
             }
@@ -82,8 +90,9 @@ impl Liveness {
     fn add_use(&mut self, reg: Reg, position: u32, weight: u32, loops: &mut [OpenLoop]) {
         self.uses[reg].push(position);
         if let Some(open) = loops.last_mut().filter(|open| self.defined_at[reg] < open.start) {
+            let is_usual = self.rarity[position as usize] == self.rarity[open.start as usize];
             let total = open.weights.entry(reg).or_default();
-            *total = total.saturating_add(weight);
+            *total = total.saturating_add(if is_usual { weight } else { 0 });
         }
     }
 
@@ -95,9 +104,9 @@ impl Liveness {
             self.add_use(reg, end, weight.saturating_mul(INNER_LOOP_WEIGHT), loops);
         }
         if let Some(outer) = loops.last_mut() {
-            outer.has_inner_loop = true;
+            outer.has_inner_loop |= self.rarity[start as usize] == self.rarity[outer.start as usize];
         }
-        // A value that is only handed over at an edge gains nothing from a register.
+        // A value that is only handed over at an edge, or only read in rare cases, gains nothing from a register.
         let invariants = weights.into_iter().filter(|&(_, weight)| weight > 0).map(|(reg, _)| reg).collect();
         self.regions.insert(start, Region { start, end, invariants, pressure: [0; 3], has_inner_loop });
     }
@@ -119,7 +128,8 @@ impl Liveness {
             for &carried in edge.defined.iter().filter(|&&reg| !self.uses[reg].is_empty()) {
                 outside[function.storage(carried).class as usize] -= 1;
             }
-            for counts in &live[region.start as usize..region.end as usize] {
+            let is_usual = |&position: &usize| self.rarity[position] == self.rarity[region.start as usize];
+            for counts in (region.start as usize..region.end as usize).filter(is_usual).map(|position| live[position]) {
                 for (class, pressure) in region.pressure.iter_mut().enumerate() {
                     *pressure = (counts[class] - outside[class]).max(*pressure as i32) as usize;
                 }

@@ -1,8 +1,8 @@
 //! Register allocation in one forward walk.
 //!
-//! When registers run out, the value whose next use is farthest gives way. A spilled value is stored once, where it
-//! is defined, so its slot is valid on every path and no store lands in a deeper loop. Constants and arguments are
-//! read again from where they came. `edges` decides what stays in registers around loops and branches.
+//! When registers run out, the value whose next use is farthest gives way. A spilled value is stored once, back where
+//! it is defined or where the open side of a branch starts, so no store lands in a deeper loop. Constants and arguments
+//! are read again from where they came. `edges` decides what stays in registers around loops and branches.
 
 mod edges;
 mod liveness;
@@ -15,7 +15,7 @@ use cranelift_entity::SecondaryMap;
 use iced_x86::{Code, Register};
 use smallvec::SmallVec;
 
-use self::edges::Meeting;
+use self::edges::{Branch, Meeting};
 use self::liveness::Liveness;
 use self::registers::*;
 use crate::Isa;
@@ -55,7 +55,7 @@ struct Allocator<'a> {
     /// For each size, the slots, by the last position at which each is in use.
     slots: [BinaryHeap<Reverse<(u32, u32)>>; 4],
     loops: Vec<Meeting<'a>>,
-    branches: Vec<(Holdings, Meeting<'a>)>,
+    branches: Vec<Branch<'a>>,
 }
 
 /// Gives `function` real registers.
@@ -237,15 +237,29 @@ impl<'a> Allocator<'a> {
 
     /// Sees to it that `reg` is also in memory.
     fn spill(&mut self, reg: Reg) {
-        if self.home(reg).is_none() {
-            let storage = self.function.storage(reg);
-            let slot = self.take_slot(storage, self.liveness.defined_at[reg], self.liveness.last_use(reg));
-            let (position, real) = self.values[reg].definition;
-            let [to, from] = [Place::Slot(slot), Place::Register(real)].map(|at| self.locate(at, storage.view()));
-            let store = self.assembler.copy(storage, to, from);
-            self.assembler.insert(position as usize, store);
-            self.values[reg].slot = Some(slot);
+        if self.home(reg).is_some() {
+            return;
         }
+        let (storage, defined_at) = (self.function.storage(reg), self.liveness.defined_at[reg]);
+        let (position, real, first, last) = match self.branches.last_mut() {
+            // Only the side that runs out of registers pays for it.
+            Some(branch)
+                if defined_at >= branch.loop_start
+                    && let Some(real) = branch.before.find(reg) =>
+            {
+                branch.spilled.push(reg);
+                (branch.side_start, real, branch.meeting.region.start, branch.meeting.region.end)
+            }
+            _ => {
+                let (position, real) = self.values[reg].definition;
+                (position as usize, real, defined_at, self.liveness.last_use(reg))
+            }
+        };
+        let slot = self.take_slot(storage, first, last);
+        let [to, from] = [Place::Slot(slot), Place::Register(real)].map(|at| self.locate(at, storage.view()));
+        let store = self.assembler.copy(storage, to, from);
+        self.assembler.insert(position, store);
+        self.values[reg].slot = Some(slot);
     }
 
     /// A slot that nothing else uses from position `first` to `last`.

@@ -1,11 +1,11 @@
 //! Arithmetic on vectors.
 
 use lanefold_kernel::Binary::{self, *};
-use lanefold_kernel::{Compare, Dot, Elem, Op, Unary, Value};
+use lanefold_kernel::{Compare, Dot, Elem, Unary};
 
 use super::{Selector, Shape};
 use crate::machine::*;
-use crate::opcodes as op;
+use crate::opcodes::{self as op, Opcode};
 
 /// In the byte of a rounding instruction: raise no precision exception.
 const QUIET_ROUNDING: u8 = 8;
@@ -150,20 +150,7 @@ impl Selector<'_> {
         self.binary(Add, shape, low, cross)
     }
 
-    /// The register that `value` is the negation of.
-    fn negated(&mut self, value: Value) -> Option<Reg> {
-        let Op::Unary(Unary::Neg, inner) = *self.op(value) else { return None };
-        // A deferred load must not move past its own user.
-        Some(self.reg(inner)).filter(|reg| !self.deferred.contains_key(reg))
-    }
-
-    pub(super) fn fma(&mut self, shape: Shape, a: Value, b: Value, c: Value) -> Reg {
-        let mut operands = self.regs([a, b, c]);
-        let mut table = &op::FMA;
-        if let Some((number, reg)) = (0..3).zip([a, b, c]).find_map(|(number, it)| Some((number, self.negated(it)?))) {
-            operands[number] = reg;
-            table = if number == 2 { &op::FMA_MINUS_ADDEND } else { &op::FMA_MINUS_PRODUCT };
-        }
+    pub(super) fn fma(&mut self, table: &[[Opcode; 3]; 2], shape: Shape, operands: [Reg; 3]) -> Reg {
         let forms = table[usize::from(shape.elem == Elem::F64)];
         let [form_231, form_132, form_213] = forms.map(|opcode| opcode.code(self.isa, shape.width));
         let inst = Inst::new(form_231, &operands.map(|reg| shape.width.any(reg)));

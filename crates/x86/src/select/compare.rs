@@ -98,6 +98,10 @@ impl Selector<'_> {
             Binary::Or => Code::VEX_Korq_kr_kr_kr,
             _ => Code::VEX_Kxorq_kr_kr_kr,
         };
+        self.mask_inst(code, a, b)
+    }
+
+    pub(super) fn mask_inst(&mut self, code: Code, a: Reg, b: Reg) -> Reg {
         self.define(Storage::MASK, Inst::new(code, &[Operand::Reg(a, MASK), Operand::Reg(b, MASK)]))
     }
 

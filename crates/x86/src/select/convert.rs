@@ -31,7 +31,10 @@ impl Selector<'_> {
             Convert::Bitcast => return a,
             Convert::Mask if self.isa.avx512 || from == to => return a,
             Convert::FromIndex => {
-                let a = self.in_vector(a);
+                let a = match self.known(a) {
+                    Some(number) => self.splat(result, number as u64),
+                    None => self.insert(None, 8, 0, Operand::Any(a, GENERAL)),
+                };
                 return self.broadcast(to, a);
             }
             Convert::Truncate | Convert::Mask if to.bits() < from.bits() => return self.truncate(from, to, a),
@@ -138,15 +141,6 @@ impl Selector<'_> {
                     &[Width::Xmm.reg(into), source, Operand::Byte(lane as u8)],
                 )
             }
-        }
-    }
-
-    /// `reg`, moved to lane 0 of a vector if it is a general register.
-    pub(super) fn in_vector(&mut self, reg: Reg) -> Reg {
-        match self.known(reg) {
-            _ if self.function.storage(reg).class != Class::General => reg,
-            Some(number) => self.splat(Shape::of(Type::INDEX), number as u64),
-            None => self.insert(None, 8, 0, Operand::Any(reg, GENERAL)),
         }
     }
 

@@ -76,12 +76,16 @@ impl Selector<'_> {
 
     /// Whether to swap two operands, so that the one more likely to be in memory comes last.
     pub(super) fn should_swap(&self, a: Reg, b: Reg) -> bool {
-        let rank = |reg| match self.function.origin(reg) {
+        self.nearness_to_memory(a) > self.nearness_to_memory(b)
+    }
+
+    /// How likely `reg` is to be read from memory, as a rank.
+    pub(super) fn nearness_to_memory(&self, reg: Reg) -> u8 {
+        match self.function.origin(reg) {
             Origin::Computed => 3 * u8::from(self.deferred.contains_key(&reg)),
             Origin::Argument(..) => 1,
             Origin::Constant(_) => 2,
-        };
-        rank(a) > rank(b)
+        }
     }
 
     /// Adds `inst`. One deferred load becomes its memory operand if it reads no more than that load would.

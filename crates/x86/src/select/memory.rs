@@ -157,7 +157,15 @@ impl Selector<'_> {
 
     /// One load for each lane: gather instructions are slower on AMD, and on Intel with the Downfall mitigation.
     pub(super) fn gather(&mut self, ty: Type, address: Address, offsets: Value) -> Reg {
-        let (memory, size, offsets) = (self.address(address), self.ty(offsets).elem.bytes(), self.reg(offsets));
+        let (memory, elem) = (self.address(address), self.ty(offsets).elem);
+        if let Op::Lanes(lanes) = self.op(offsets) {
+            let spare_bits = 64 - elem.bits();
+            let offset = |lane: usize| memory.offset.wrapping_add((lanes[lane] << spare_bits) as i64 >> spare_bits);
+            if (0..lanes.len()).all(|lane| i32::try_from(offset(lane)).is_ok()) {
+                return self.build_by_lanes(ty, |_, lane| Operand::Memory(Memory { offset: offset(lane), ..memory }));
+            }
+        }
+        let (size, offsets) = (elem.bytes(), self.reg(offsets));
         let base = if memory.index.is_some() { self.sum(memory.base, memory.index, 0) } else { memory.base };
         let per_part = 16 / size;
         let mut part = offsets;

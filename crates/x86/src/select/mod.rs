@@ -1,6 +1,7 @@
 //! Instruction selection: one walk over the kernel, which expands what the instruction set lacks.
 
 mod arithmetic;
+mod combine;
 mod compare;
 mod convert;
 mod emit;
@@ -19,6 +20,7 @@ use self::emit::Shape;
 use self::sinking::Sinking;
 use crate::Isa;
 use crate::machine::*;
+use crate::opcodes as op;
 
 struct Selector<'a> {
     kernel: &'a Kernel,
@@ -143,6 +145,9 @@ impl<'a> Selector<'a> {
     }
 
     fn expression(&mut self, value: Value, ty: Type, shape: Shape) -> Reg {
+        if let Some(combined) = self.combined(value) {
+            return combined;
+        }
         let class = self.storage(ty).class;
         match *self.op(value) {
             Op::Unary(op, a) => {
@@ -161,20 +166,22 @@ impl<'a> Selector<'a> {
                     Class::Mask => self.mask_binary(op, a, b),
                 }
             }
-            Op::Fma(a, b, c) => self.fma(shape, a, b, c),
+            Op::Fma(a, b, c) => {
+                let operands = self.regs([a, b, c]);
+                self.fma(&op::FMA, shape, operands)
+            }
             Op::Dot(dot, sum, a, b) => {
                 let operands = self.regs([sum, a, b]);
                 self.dot(dot, shape, operands)
             }
             Op::Compare(compare, a, b) => {
                 let shape = Shape::of(self.ty(a));
-                let [a, b] = self.regs([a, b]).map(|reg| self.in_vector(reg));
+                let [a, b] = self.regs([a, b]);
                 self.compare(compare, shape, a, b)
             }
             Op::Select(mask, a, b) => {
-                let [mask, a, b] = self.regs([mask, a, b]).map(|reg| self.in_vector(reg));
-                let selected = self.select(shape, mask, a, b);
-                if class == Class::General { self.extract(selected, 8, 0) } else { selected }
+                let [mask, a, b] = self.regs([mask, a, b]);
+                self.select(shape, mask, a, b)
             }
             Op::Convert(kind, a) => {
                 let reg = self.reg(a);
@@ -235,8 +242,10 @@ impl<'a> Selector<'a> {
     }
 
     fn branch(&mut self, it: &If) {
-        let condition = self.jump_unless(it.condition);
-        self.edge(Control::Branch(condition), Vec::new(), Vec::new());
+        // Kernels ask whether any lane is set in order to handle special cases and errors.
+        let is_rare = it.condition.0 == Compare::Ne && matches!(self.op(it.condition.1), Op::Any(_));
+        let jump = self.jump_unless(it.condition);
+        self.edge(if is_rare { Control::RareBranch(jump) } else { Control::Branch(jump) }, Vec::new(), Vec::new());
         self.block(&it.then);
         let yielded = self.list(None, it.merged.iter().map(|merged| merged.then));
         self.edge(Control::Otherwise, yielded, Vec::new());
