@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
 }
 
 /// `word` as a shell needs it, with a flag's name left bare.
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let (flag, value) = word.split_at(word.find('=').filter(|_| word.starts_with("--")).map_or(0, |at| at + 1));
     format!("{flag}{}", shlex::try_quote(value).unwrap_or(value.into()))
 }

@@ -14,6 +14,7 @@ use crate::compare::failed_expectations;
 use crate::execute::execute;
 use crate::settings::Settings;
 use crate::source::Source;
+use crate::suite::{self, SuiteArgs};
 use crate::{Status, print, report_error};
 
 /// A function that checks itself is also put to the reference, unless it is more work than this.
@@ -23,7 +24,7 @@ const MAX_SECOND_OPINION_WORK: usize = 1 << 27;
 #[derive(clap::Args)]
 pub struct CheckArgs {
     /// The MLIR files, or - for standard input
-    #[arg(value_name = "FILE", required = true)]
+    #[arg(value_name = "FILE", required_unless_present = "suite", conflicts_with = "suite")]
     files: Vec<PathBuf>,
     #[command(flatten)]
     call: CallArgs,
@@ -31,6 +32,8 @@ pub struct CheckArgs {
     /// Give one for each result
     #[arg(long, value_name = "ARRAY", allow_hyphen_values = true)]
     actual: Vec<String>,
+    #[command(flatten)]
+    suite: SuiteArgs,
 }
 
 /// What the checks of one function found.
@@ -82,6 +85,9 @@ impl Findings {
 }
 
 pub fn check(args: &CheckArgs, settings: &Settings) -> Result<Status> {
+    if let Some(named) = args.suite.suite {
+        return suite::run(named, &args.suite, settings).map(Status::of);
+    }
     let options = settings.options()?;
     ensure!(args.actual.is_empty() || args.files.len() == 1, "check: --actual judges one function of one file");
     let (mut entries, mut statuses) = (Vec::new(), Vec::new());

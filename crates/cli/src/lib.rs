@@ -11,6 +11,7 @@ mod files;
 mod run;
 mod settings;
 mod source;
+mod suite;
 mod targets;
 
 use std::ffi::OsString;

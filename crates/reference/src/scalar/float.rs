@@ -144,15 +144,15 @@ fn power(base: Real, exponent: Real, format: Format) -> Real {
     if base.low < 0.0 && !base.is_exact() && exponent.value.fract() != 0.0 {
         result.include(f64::NAN);
     }
-    result
+    // As in NumPy, a constant exponent of one half is a square root, which differs at `-0` and minus infinity.
+    if exponent.contains(0.5) { result.or(image(base, &ZEROS, f64::sqrt).rounded(format)) } else { result }
 }
 
 fn log_add_exp(a: Real, b: Real, format: Format) -> Real {
     let excess = |a: f64, b: f64| if a == b { std::f64::consts::LN_2 } else { (-(a - b).abs()).exp().ln_1p() };
     let result = image_of_pair(a, b, &[], |a, b| a.max(b) + excess(a, b));
-    // The two terms may cancel, so the error is that of the larger term, and of the rounded difference in the smaller.
+    // In `f64` the two terms may cancel, so the error is that of the larger term, and of the rounded difference in the smaller.
     let gap = (a.value - b.value).abs();
-    let slack =
-        if gap.is_finite() { (8.0 + gap) * 2.0 * format.unit_roundoff() * excess(a.value, b.value) } else { 0.0 };
+    let slack = if gap.is_finite() { (8.0 + gap) * f64::EPSILON * excess(a.value, b.value) } else { 0.0 };
     with_function_error(result.widened(slack), format)
 }

@@ -11,9 +11,9 @@ use crate::real::Real;
 /// The error allowed in a maths function.
 pub(crate) const FUNCTION_ULPS: f64 = 3.0;
 /// The error of the `f64` functions that stand for the true ones here.
-const OWN_ULPS: f64 = 2.0;
-/// The absolute error allowed in `gelu` and `silu` of a negative number, in units of the ULP of 1.
-const NEGATIVE_TAIL_ULPS: f64 = 0.5;
+const OWN_ULPS: f64 = 3.0;
+/// Below this argument the error of `gelu` is absolute: half an ULP of 1.
+const GELU_TAIL: f64 = -0.5;
 
 /// How a function's extremes over an interval are found.
 #[derive(Clone, Copy)]
@@ -24,8 +24,10 @@ enum Curve {
     Wave,
     /// It rises between poles that are over 3 apart.
     Tangent,
-    /// It falls to a minimum at this negative argument and then rises, and its error left of zero is absolute.
-    Gate(f64),
+    /// `x * sigmoid(x)`, which falls to a minimum at this argument and then rises.
+    Silu(f64),
+    /// The same for either form of `gelu`.
+    Gelu(f64),
 }
 
 /// A maths function, with what is needed to bound it.
@@ -40,7 +42,7 @@ pub(super) struct Function {
 impl Function {
     /// The function that `op` is, if it is one.
     pub fn of(op: ScalarOp) -> Option<Self> {
-        use Curve::*;
+        use Curve::{Monotone, Tangent, Wave};
         use ScalarOp::*;
         const AT_ZERO: Curve = Monotone(&[-0.0, 0.0]);
         const AT_ONE: Curve = Monotone(&[-1.0, 1.0]);
@@ -70,9 +72,9 @@ impl Function {
             Erf => (libm::erf, AT_ZERO, 1.0),
             Erfc => (libm::erfc, AT_ZERO, 2.0),
             Sigmoid => (sigmoid, AT_ZERO, 1.0),
-            Silu => (|x| x * sigmoid(x), Gate(-1.278_464_542_761_074), NONE),
-            Gelu => (|x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2), Gate(-0.751_791_524_693_564_5), NONE),
-            GeluTanh => (gelu_tanh, Gate(-0.752_461_422_071_016_3), NONE),
+            Silu => (|x| x * sigmoid(x), Curve::Silu(-1.278_464_542_761_074), NONE),
+            Gelu => (|x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2), Curve::Gelu(-0.751_791_524_693_564_5), NONE),
+            GeluTanh => (gelu_tanh, Curve::Gelu(-0.752_461_422_071_016_3), NONE),
             _ => return None,
         };
         Some(Self { f, curve, limit })
@@ -88,13 +90,14 @@ impl Function {
             Curve::Wave => image(x, &[], f).or(Real::exact(0.0).widened(1.0)),
             Curve::Tangent if width == 0.0 || (width < 3.0 && f(x.low) <= f(x.high)) => image(x, &[], f),
             Curve::Tangent => Real::anything(f(x.value)),
-            Curve::Gate(minimum) if x.low < 0.0 => {
-                // Minus infinity gives NaN as the formula is written, and zero in the limit.
-                let finite = Real { low: x.low.max(f64::MIN), ..x };
-                let error = NEGATIVE_TAIL_ULPS * format.ulp(1.0);
-                image(finite, &[minimum], f).or(Real::exact(f(x.low))).widened(error)
+            // Once `exp(-x)` is about to overflow, the quotient may be zero.
+            Curve::Silu(minimum) if x.low < 0.5 - format.max().ln() => gated(x, minimum, f).or(Real::exact(-0.0)),
+            Curve::Gelu(minimum) if x.low < GELU_TAIL => {
+                let result = gated(x, minimum, f);
+                let wide = result.widened(format.unit_roundoff());
+                Real { high: if x.high < 0.0 && wide.high > 0.0 { -0.0 } else { wide.high }, ..wide }
             }
-            Curve::Gate(_) => image(x, &[], f),
+            Curve::Silu(minimum) | Curve::Gelu(minimum) => gated(x, minimum, f),
         };
         // Such results as `log(1)`, `sin(-0)` and `exp(-inf)` are zeros to the bit.
         let special_zero =
@@ -108,6 +111,11 @@ impl Function {
             ..result
         }
     }
+}
+
+/// The image of `x` under a function that tends to zero far to the left, but is NaN at minus infinity.
+fn gated(x: Real, minimum: f64, f: fn(f64) -> f64) -> Real {
+    image(x, &[f64::MIN, minimum], f)
 }
 
 /// What a kernel may give where the true results are `truth`. The error never changes a result's sign.
