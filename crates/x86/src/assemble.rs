@@ -136,6 +136,10 @@ impl Assembler {
                     instruction.set_op_register(number, register);
                     OpKind::Register
                 }
+                // Bochs, which runs the AVX-512 tests, scales the short displacement of these by the wrong size.
+                Arg::Memory(memory) if memory.displacement != 0 && is_evex_insert_or_extract(code) => {
+                    set_memory(&mut instruction, MemoryOperand { displ_size: 8, ..memory })
+                }
                 Arg::Memory(memory) => set_memory(&mut instruction, memory),
                 Arg::Constant(constant) => set_memory(&mut instruction, self.pooled(code, constant)),
                 Arg::Byte(byte) => {
@@ -268,6 +272,12 @@ impl Assembler {
     fn falls_through(&self, position: usize, target: Label) -> bool {
         matches!(self.steps[position + 1..], [Step::Bind(_), Step::Bind(label), ..] if label == target)
     }
+}
+
+/// Whether `code` moves one byte or word between a vector and memory, in the EVEX encoding.
+fn is_evex_insert_or_extract(code: Code) -> bool {
+    use Code::*;
+    matches!(code, EVEX_Vpinsrb_xmm_xmm_r32m8_imm8 | EVEX_Vpextrb_r32m8_xmm_imm8 | EVEX_Vpextrw_r32m16_xmm_imm8)
 }
 
 fn set_memory(instruction: &mut Instruction, memory: MemoryOperand) -> OpKind {
