@@ -1,7 +1,7 @@
 //! The state of lowering one launch: its arguments, and where the open loops stand.
 
 use lanefold_kernel::{Argument, Builder, Features, Kernel, Value};
-use lanefold_plan::{BufferId, ExprId, Group};
+use lanefold_plan::{AxisSet, BufferId, ExprId, Group};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -72,6 +72,8 @@ pub(crate) struct Emitter<'a> {
     /// For each axis.
     pub positions: Vec<Position>,
     pub vector: Option<Lanes>,
+    /// The axes whose strides are constants, because the open loops unroll them far.
+    pub unrolled: AxisSet,
     pub streams: Vec<Stream>,
     /// The values that are in reach, and the order in which they came.
     pub values: FxHashMap<(ExprId, Point), Value>,
@@ -89,6 +91,7 @@ impl<'a> Emitter<'a> {
             group,
             positions: Vec::new(),
             vector: None,
+            unrolled: AxisSet::default(),
             streams: Vec::new(),
             values: FxHashMap::default(),
             trail: Vec::new(),
@@ -117,7 +120,7 @@ impl<'a> Emitter<'a> {
 
     /// A stride along `axis`. Small ones are constants, and equal ones are one parameter, which saves registers.
     pub fn stride(&mut self, axis: usize, stride: i64) -> Value {
-        if stride.abs() <= 32 {
+        if stride.abs() <= 32 || self.unrolled.contains(axis) {
             return self.b.index(stride);
         }
         if let Some(&known) = self.shared_parameters.get(&(axis, stride)) {

@@ -15,6 +15,7 @@ mod machine;
 mod print;
 mod schedule;
 mod temporaries;
+mod window;
 
 pub use axes::{Axis, AxisSet, Role};
 pub use buffer::{Access, BUFFER_ALIGNMENT, Buffer, BufferId, Buffers, Memory};
@@ -25,3 +26,4 @@ pub use group::{Anchor, Group, Store};
 pub use machine::Cpu;
 pub use schedule::{Choice, Choices, Overrides, Schedule, Setting, Sharding};
 pub use temporaries::Arena;
+pub use window::{Edge, Windows};

@@ -188,7 +188,13 @@ impl Builder {
             let reduced = self.reduce(reducer, x, &axes)?;
             return self.unreduce(reduced, &axes, &geometry.result);
         }
-        self.window(reducer, x, geometry.windows.clone(), &geometry.result)
+        // An axis that is left alone can merge with its neighbours, unless positions count through it.
+        let mut windows = geometry.windows.clone();
+        let identity = WindowSpan::Sliding { size: 1, stride: 1, dilation: 1, padding: 0 };
+        if !reducer.gives_positions() && windows.iter().any(|window| window.span != identity) {
+            windows.retain(|window| window.span != identity);
+        }
+        self.window(reducer, x, windows, &geometry.result)
     }
 
     fn average(&mut self, x: NodeId, geometry: &Geometry, count_padding: bool, divisor: Option<i64>) -> Result<NodeId> {

@@ -2,6 +2,7 @@
 
 mod nest;
 mod transpose;
+mod window;
 
 use lanefold_kernel::{Argument, Binary, Features, Value};
 use lanefold_plan::Group;
@@ -20,6 +21,7 @@ pub fn lower<'a>(group: &'a Group, launch: &'a Launch, features: Features) -> (L
             emitter.scoped(|emitter| match stage {
                 Stage::Nest(nest) => nest::lower(emitter, nest),
                 Stage::Transpose(transpose) => transpose::lower(emitter, transpose),
+                Stage::Window(stage) => window::lower(emitter, stage),
             });
         }
     };

@@ -4,8 +4,9 @@ mod nest;
 mod stages;
 mod tiles;
 mod vector;
+pub mod window;
 
-use lanefold_graph::{Error, ErrorKind, Result};
+use lanefold_graph::Result;
 
 pub use self::nest::{GridAxis, Launch, Loop, Nest, Stage, Transpose, Write};
 pub use self::vector::MAX_SHUFFLED_STRIDE;
@@ -33,7 +34,7 @@ pub struct Kernel {
 /// Chooses how `cpu` runs `group`, adding any temporaries that it needs to `buffers`.
 pub fn schedule(group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Buffers) -> Result<Kernel> {
     if group.anchor == Anchor::Window {
-        return Err(Error::new(ErrorKind::Unsupported, "window reductions cannot be scheduled"));
+        return window::schedule(group, cpu, overrides);
     }
     let mut choices = Choices::default();
     let vector = vector::choose(&group, cpu, overrides, &mut choices)?;

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::window::WindowStage;
 use crate::{Access, AxisSet, ExprId, Store};
 
 /// One parallel pass: each tile of a grid runs every stage in turn.
@@ -35,6 +36,8 @@ pub enum Stage {
     Nest(Nest),
     /// Moves elements between two layouts.
     Transpose(Transpose),
+    /// Takes part in a window reduction.
+    Window(WindowStage),
 }
 
 /// Nested loops over a tile.
@@ -118,6 +121,7 @@ impl Display for Stage {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let nest = match self {
             Stage::Transpose(it) => return write!(f, "transpose {} into {}", it.from, it.to),
+            Stage::Window(stage) => return stage.fmt(f),
             Stage::Nest(nest) => nest,
         };
         let axes: AxisSet = nest.loops.iter().map(|it| it.axis()).collect();

@@ -7,9 +7,9 @@ use crate::{Access, Anchor, AxisSet, Choices, Cpu, ExprId, Group, Kind, Override
 /// A read that steps at most this many elements takes whole vectors and shuffles them.
 pub const MAX_SHUFFLED_STRIDE: usize = 4;
 /// The most elements in one forced access: the bytes of the widest register.
-const MAX_WIDTH: usize = 64;
+pub(super) const MAX_WIDTH: usize = 64;
 /// The most vectors in one forced trip.
-const MAX_UNROLL: usize = 32;
+pub(super) const MAX_UNROLL: usize = 32;
 /// The instructions that one trip should have, so that independent work hides latency and the loop's overhead.
 const TRIP_COST: usize = 96;
 /// Independent accumulators that hide the latency of an addition.
