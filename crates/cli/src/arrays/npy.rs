@@ -3,18 +3,21 @@
 use anyhow::{Context, Result, bail, ensure};
 use lanefold::check::Tensor;
 use lanefold::{DType, Layout};
-use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use lanefold_graph::Tuple;
+use npyz::{Endianness, NpyHeader, Order};
 
 use super::read::take_elements;
 use super::{Array, Contents};
 
+const MAGIC: &[u8] = b"\x93NUMPY";
+const DATA_ALIGNMENT: usize = 64;
 /// The magic string, the version and the longest form of the header's length.
 const PREAMBLE_BYTES: usize = 12;
 /// A plain array's header has two brackets. More are refused unread, since parsing them can take exponential time.
 const MAX_HEADER_BRACKETS: usize = 8;
 
 pub(super) fn starts(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\x93NUMPY")
+    bytes.starts_with(MAGIC)
 }
 
 /// NumPy's kind and size for `dtype`. It saves the bf16 of `ml_dtypes` as two opaque bytes.
@@ -64,9 +67,13 @@ pub(super) fn read(bytes: &mut &[u8]) -> Result<Array> {
 pub(super) fn append(file: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
     ensure!(tensor.dtype != DType::BF16, "an .npy file has no bf16 type; use .safetensors or .bin");
     let byte_order = if tensor.dtype.bytes() == 1 { '|' } else { '<' };
-    let dtype = npyz::DType::Plain(format!("{byte_order}{}", type_code(tensor.dtype)).parse()?);
-    let shape: Vec<u64> = tensor.shape.iter().map(|&extent| extent as u64).collect();
-    WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut *file).write_header_only()?;
+    // The shape is spelt exactly as NumPy spells it, because IREE's reader refuses the trailing comma that `npyz` writes.
+    let (code, shape) = (type_code(tensor.dtype), Tuple(&tensor.shape));
+    let text = format!("{{'descr': '{byte_order}{code}', 'fortran_order': False, 'shape': {shape}, }}");
+    let before = MAGIC.len() + 4;
+    let length = (before + text.len() + 1).next_multiple_of(DATA_ALIGNMENT) - before;
+    file.extend([MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat());
+    file.extend(format!("{text:0$}\n", length - 1).bytes());
     file.extend_from_slice(&tensor.bytes);
     Ok(())
 }

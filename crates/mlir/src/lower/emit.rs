@@ -1,7 +1,8 @@
 //! Short forms of the graph's primitives, for values that vary along only some loops.
 
-use lanefold_graph::{Builder, DType, NodeId, Op, Scalar, ScalarOp, Shape, broadcast_shapes};
+use lanefold_graph::{Builder, DType, Node, NodeId, Op, Scalar, ScalarOp, Shape, broadcast_shapes};
 
+use super::known::evaluate;
 use crate::affine::{AffineMap, Step};
 use crate::error::ensure;
 use crate::{Result, Type};
@@ -98,7 +99,15 @@ impl Emit for Builder {
 
     fn zip(&mut self, op: ScalarOp, operands: &[NodeId]) -> Result<NodeId> {
         let operands = self.widen_together(operands)?;
-        Ok(self.map(op, &operands)?)
+        let node = self.map(op, &operands)?;
+        // Shape arithmetic, which picks among indices for a dynamic broadcast, is settled here so that no kernel does it.
+        let constants: Vec<Option<i128>> = operands.iter().map(|&it| self.splat_value(it)?.to_i128()).collect();
+        if let (ScalarOp::Select, Some(condition)) = (op, constants[0]) {
+            return Ok(operands[if condition == 0 { 2 } else { 1 }]);
+        }
+        let Node { dtype, shape, .. } = self[node].clone();
+        let value = constants.into_iter().collect::<Option<Vec<_>>>().and_then(|values| evaluate(op, &values, dtype));
+        Ok(value.map_or(Ok(node), |value| self.splat(value, &shape))?)
     }
 
     fn nan_mask(&mut self, node: NodeId) -> Result<NodeId> {

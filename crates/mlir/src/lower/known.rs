@@ -52,11 +52,14 @@ impl Known {
                 let operands = node.operands.iter().map(|&operand| self.get(operand)).collect::<Option<Vec<_>>>()?;
                 if operands.iter().all(|operand| operand.terms().is_empty()) {
                     let values: Vec<i128> = operands.iter().map(|operand| operand.offset.into()).collect();
-                    return constant(Scalar::from_i128(node.dtype, evaluate(op, &values, node.dtype)?));
+                    return constant(evaluate(op, &values, node.dtype)?);
                 }
                 match (op, &operands[..]) {
                     (ScalarOp::Cast, &[operand]) => Some(operand.clone()),
                     (ScalarOp::Neg, &[operand]) => combine(ScalarOp::Sub, &Affine::default(), operand),
+                    (ScalarOp::Select, &[condition, then, otherwise]) if condition.terms().is_empty() => {
+                        Some(if condition.offset == 0 { otherwise } else { then }.clone())
+                    }
                     (_, [left, right]) => combine(op, left, right),
                     _ => None,
                 }
@@ -99,17 +102,17 @@ fn fits(function: &Affine, node: &Node) -> bool {
     node.dtype.range().is_some_and(|range| range.contains(&least.into()) && range.contains(&greatest.into()))
 }
 
-/// `op` on integers, before the result wraps to `dtype`.
-fn evaluate(op: ScalarOp, operands: &[i128], dtype: DType) -> Option<i128> {
+/// `op` on integers, with a result of type `dtype`.
+pub(super) fn evaluate(op: ScalarOp, operands: &[i128], dtype: DType) -> Option<Scalar> {
     use ScalarOp::*;
-    Some(match (op, operands) {
+    let exact = match (op, operands) {
         (Cast, &[a]) => a,
         (Neg, &[a]) => -a,
         (Abs, &[a]) => a.abs(),
         (Not, &[a]) if dtype == DType::Bool => a ^ 1,
         (Add, &[a, b]) => a + b,
         (Sub, &[a, b]) => a - b,
-        (Mul, &[a, b]) => a * b,
+        (Mul, &[a, b]) => a.wrapping_mul(b),
         (Div, &[a, b]) => a.checked_div(b)?,
         (Fmod, &[a, b]) => a.checked_rem(b)?,
         (FloorDiv, &[a, b @ 1..=i128::MAX]) => a.div_euclid(b),
@@ -128,5 +131,6 @@ fn evaluate(op: ScalarOp, operands: &[i128], dtype: DType) -> Option<i128> {
         (Select, &[0, _, otherwise]) => otherwise,
         (Select, &[_, then, _]) => then,
         _ => return None,
-    })
+    };
+    Some(Scalar::from_i128(dtype, exact))
 }

@@ -1,5 +1,6 @@
 //! Interprets a function with concrete shapes. Each value, scalar or tensor, is a graph node.
 
+mod assembly;
 mod body;
 mod checks;
 mod constants;
@@ -262,7 +263,7 @@ impl<'m> Lowering<'m> {
     /// The value of an integer that a shape depends on.
     fn integer(&mut self, node: NodeId) -> Result<i64> {
         let value = self.known.integer(&self.builder, node);
-        value.ok_or_else(|| error!(Unsupported, "a size or offset that depends on a tensor's values is not supported"))
+        value.ok_or_else(|| error!(Unsupported, "a size that depends on a tensor's values is not supported"))
     }
 
     /// The list in the attribute `name`, with each dynamic entry taken from the front of `operands`.

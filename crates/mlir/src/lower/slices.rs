@@ -4,8 +4,8 @@ use lanefold_graph::{Affine, DType, GatherAxis, IndexMap, NodeId, ScalarOp, Shap
 
 use super::emit::Emit;
 use super::{Lowering, Site, sizes};
-use crate::error::ensure;
-use crate::ir::Attribute;
+use crate::error::{ensure, error};
+use crate::ir::{Attribute, DYNAMIC};
 use crate::{Result, Type};
 
 /// Whether `index` stays under `extent` while each axis runs over `domain`.
@@ -15,6 +15,15 @@ pub(super) fn stays_inside(index: &Affine, domain: &[usize], extent: usize) -> b
     let (least, greatest): (i128, i128) =
         reaches.fold(start, |(least, greatest), reach| (least + reach.min(0), greatest + reach.max(0)));
     domain.contains(&0) || (least >= 0 && greatest < extent as i128)
+}
+
+/// A strided part of a tensor.
+struct Slice {
+    shape: Shape,
+    offsets: Vec<NodeId>,
+    strides: Vec<i64>,
+    /// Where its elements are, if the offsets are known before the run.
+    map: Option<IndexMap>,
 }
 
 impl Lowering<'_> {
@@ -59,16 +68,26 @@ impl Lowering<'_> {
             ensure!(is_inside, Index, "the index {at:?} is out of range for a {}", self.builder.type_of(base));
             return Ok(self.builder.update(base, value, at.into_iter().map(Affine::constant).collect())?);
         }
-        self.builder.counters(&shape)?.into_iter().zip(indices).try_fold(value, |so_far, (counter, &index)| {
-            let is_there = self.builder.zip(ScalarOp::Eq, &[counter, index])?;
-            self.builder.zip(ScalarOp::Select, &[is_there, so_far, base])
-        })
+        let pairs = self.builder.counters(&shape)?.into_iter().zip(indices);
+        let hits = pairs.map(|(counter, &index)| self.builder.zip(ScalarOp::Eq, &[counter, index]));
+        let hits: Vec<NodeId> = hits.collect::<Result<_>>()?;
+        self.where_all(&hits, value, base)
     }
 
     pub(super) fn extract_slice(&mut self, site: &Site, ty: &Type) -> Result<NodeId> {
         let ([source], bounds) = site.leading()?;
-        let (shape, map) = self.slice(site, source, bounds)?;
-        let slice = self.builder.view(source, &shape, map)?;
+        let Slice { shape, offsets, strides, map } = self.slice(site, source, bounds)?;
+        let slice = if let Some(map) = map {
+            self.builder.view(source, &shape, map)?
+        } else {
+            let (b, mut indices) = (&mut self.builder, Vec::new());
+            for (axis, counter) in b.counters(&shape)?.into_iter().enumerate() {
+                let stride = b.index_number(strides[axis])?;
+                let distance = b.zip(ScalarOp::Mul, &[counter, stride])?;
+                indices.push(b.zip(ScalarOp::Add, &[offsets[axis], distance])?);
+            }
+            self.gather(source, &indices)?
+        };
 
         // The result may leave out axes whose size is written as 1.
         let written = site.op.attributes.required("static_sizes", Attribute::integers)?;
@@ -87,25 +106,69 @@ impl Lowering<'_> {
 
     pub(super) fn insert_slice(&mut self, site: &Site) -> Result<NodeId> {
         let ([value, base], bounds) = site.leading()?;
-        let (shape, map) = self.slice(site, base, bounds)?;
+        let slice = self.slice(site, base, bounds)?;
         let is_not_unit = |extent: &&usize| **extent != 1;
-        let fits = self.builder[value].shape.iter().filter(is_not_unit).eq(shape.iter().filter(is_not_unit));
-        ensure!(fits, Value, "a {} does not fill a slice of sizes {shape:?}", self.builder.type_of(value));
-        let value = self.builder.reshape_exact(value, &shape)?;
-        Ok(self.builder.update(base, value, map)?)
+        let (sizes, ty) = (&slice.shape, self.builder.type_of(value));
+        let fits = self.builder[value].shape.iter().filter(is_not_unit).eq(sizes.iter().filter(is_not_unit));
+        ensure!(fits, Value, "a {ty} does not fill a slice of sizes {sizes:?}");
+        let value = self.builder.reshape_exact(value, sizes)?;
+        if self.builder[value].elements() == 0 {
+            return Ok(base);
+        }
+        let Some(map) = slice.map else { return self.overlay(base, value, &slice.offsets, &slice.strides) };
+        let updated = self.builder.update(base, value, map.clone())?;
+        if slice.strides.iter().any(|&stride| stride != 1) {
+            return Ok(updated);
+        }
+        let offsets: Shape = map.iter().map(|index| index.offset as usize).collect();
+        Ok(self.assembled(base, value, &offsets)?.unwrap_or(updated))
     }
 
-    /// The shape of `[offsets] [sizes] [strides]`, and where its elements are in `whole`.
-    fn slice(&mut self, site: &Site, whole: NodeId, mut operands: &[NodeId]) -> Result<(Shape, IndexMap)> {
-        let offsets = self.mixed(site, "static_offsets", &mut operands)?;
+    /// `base` with `value` at offsets that only the run knows.
+    fn overlay(&mut self, base: NodeId, value: NodeId, offsets: &[NodeId], strides: &[i64]) -> Result<NodeId> {
+        use ScalarOp::*;
+        let (whole, sizes) = (self.builder[base].shape.clone(), self.builder[value].shape.clone());
+        let b = &mut self.builder;
+        // For each axis, the nearest index into `value`, and whether that is exact.
+        let (mut nearest, mut hits) = (Vec::new(), Vec::new());
+        for (axis, counter) in b.counters(&whole)?.into_iter().enumerate() {
+            let [first, last, stride] = [0, sizes[axis] as i64 - 1, strides[axis]].map(|number| b.index_number(number));
+            let (distance, stride) = (b.zip(Sub, &[counter, offsets[axis]])?, stride?);
+            let steps = b.zip(FloorDiv, &[distance, stride])?;
+            let steps = b.zip(Max, &[steps, first?])?;
+            let steps = b.zip(Min, &[steps, last?])?;
+            let reached = b.zip(Mul, &[steps, stride])?;
+            hits.push(b.zip(Eq, &[reached, distance])?);
+            nearest.push(steps);
+        }
+        let spread = self.gather(value, &nearest)?;
+        self.where_all(&hits, spread, base)
+    }
+
+    /// `value` where every one of `conditions` holds, and `base` elsewhere.
+    fn where_all(&mut self, conditions: &[NodeId], value: NodeId, base: NodeId) -> Result<NodeId> {
+        conditions.iter().try_fold(value, |so_far, &holds| self.builder.zip(ScalarOp::Select, &[holds, so_far, base]))
+    }
+
+    /// Reads `[offsets] [sizes] [strides]` as a slice of `whole`.
+    fn slice(&mut self, site: &Site, whole: NodeId, mut operands: &[NodeId]) -> Result<Slice> {
+        let mut offset = |written| match written {
+            DYNAMIC => operands.split_off_first().copied().ok_or_else(|| error!(Value, "an offset has no operand")),
+            _ => self.builder.index_number(written),
+        };
+        let written = site.op.attributes.required("static_offsets", Attribute::integers)?;
+        let offsets: Vec<NodeId> = written.into_iter().map(&mut offset).collect::<Result<_>>()?;
+        self.ensure_indices(whole, &offsets)?;
         let shape = sizes(&self.mixed(site, "static_sizes", &mut operands)?)?;
         let strides = self.mixed(site, "static_strides", &mut operands)?;
-        let (extents, ty) = (&self.builder[whole].shape, self.builder.type_of(whole));
-        let (rank, ranks) = (extents.len(), [offsets.len(), shape.len(), strides.len()]);
-        ensure!(ranks == [rank; 3], Value, "a {ty} needs {rank} offsets, sizes and strides");
-        let map: IndexMap = (0..rank).map(|axis| Affine::stepped(axis, strides[axis], offsets[axis])).collect();
+        let (extents, ty, rank) = (&self.builder[whole].shape, self.builder.type_of(whole), offsets.len());
+        ensure!([shape.len(), strides.len()] == [rank; 2], Value, "a {ty} needs {rank} sizes and strides");
+
+        let starts: Option<Vec<i64>> = offsets.iter().map(|&it| self.known.integer(&self.builder, it)).collect();
+        let Some(starts) = starts else { return Ok(Slice { shape, offsets, strides, map: None }) };
+        let map: IndexMap = (0..rank).map(|axis| Affine::stepped(axis, strides[axis], starts[axis])).collect();
         let is_inside = map.iter().zip(extents).all(|(index, &extent)| stays_inside(index, &shape, extent));
-        ensure!(is_inside, Index, "the slice {offsets:?} {shape:?} {strides:?} is out of range for a {ty}");
-        Ok((shape, map))
+        ensure!(is_inside, Index, "the slice {starts:?} {shape:?} {strides:?} is out of range for a {ty}");
+        Ok(Slice { shape, offsets, strides, map: Some(map) })
     }
 }

@@ -56,6 +56,9 @@ impl Parser<'_> {
             Piece::Destination => draft.operands.insert(1, self.operand()?),
             Piece::Operands if self.cursor.sees("%") => draft.operands.extend(self.separated(Self::operand)?),
             Piece::Attribute(name) => draft.attributes.set(name, self.attribute()?),
+            Piece::Number(name) if self.cursor.peek().is_some_and(|next| next.is_ascii_digit()) => {
+                draft.attributes.set(name, self.number()?);
+            }
             Piece::Mixed(name) => {
                 let items = self.bracketed("[", "]", |parser| {
                     if !parser.cursor.sees("%") {
@@ -91,7 +94,7 @@ impl Parser<'_> {
                     Inferred::Operands => draft.operands.iter().map(|&operand| types[operand].clone()).collect(),
                 }
             }
-            Piece::Optional(_) | Piece::Operands | Piece::OperandTypes => {}
+            Piece::Optional(_) | Piece::Number(_) | Piece::Operands | Piece::OperandTypes => {}
         }
         Ok(())
     }

@@ -53,29 +53,28 @@ fn scalar(cursor: &mut Cursor, dtype: DType) -> Result<Scalar> {
 /// Takes nested lists of numbers that have exactly `shape`, as little-endian bytes.
 fn nested_lists(cursor: &mut Cursor, dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
     let ty = || Type::of(dtype, shape);
-    // How many items each open list has so far.
-    let (mut bytes, mut counts) = (Vec::new(), Vec::new());
+    // Where each open list starts, and how many items it has so far.
+    let (mut bytes, mut open) = (Vec::new(), Vec::new());
     loop {
-        let start = cursor.position;
-        if counts.len() < shape.len() {
+        if open.len() < shape.len() {
+            open.push((cursor.position, 0));
             cursor.expect("[").map_err(|error| crate::Error { message: format!("{error} for {}", ty()), ..error })?;
-            counts.push(0);
             if !cursor.sees("]") {
                 continue;
             }
         } else {
             bytes.extend_from_slice(&scalar(cursor, dtype)?.bits.to_le_bytes()[..dtype.bytes()]);
-            let Some(count) = counts.last_mut() else { return Ok(bytes) };
+            let Some((_, count)) = open.last_mut() else { return Ok(bytes) };
             *count += 1;
         }
         while !cursor.eat(",") {
             cursor.expect("]")?;
-            let (count, axis) = (counts.pop().unwrap_or_default(), counts.len());
-            if count != shape[axis] {
-                let error = error!(Value, "this list has {count} items, but {} has {} there", ty(), shape[axis]);
+            let ((start, count), needed) = (open.pop().unwrap_or_default(), shape[open.len()]);
+            if count != needed {
+                let error = error!(Value, "this list has {count} items, but {} has {needed} there", ty());
                 return Err(error.at(start..start + 1));
             }
-            let Some(count) = counts.last_mut() else { return Ok(bytes) };
+            let Some((_, count)) = open.last_mut() else { return Ok(bytes) };
             *count += 1;
         }
     }

@@ -17,6 +17,8 @@ pub(super) enum Piece {
     Operands,
     /// The value of the attribute with this name.
     Attribute(&'static str),
+    /// That, if a number is next.
+    Number(&'static str),
     /// `[1, %a]`: the numbers go to the attribute with this name, and the values to the operands.
     Mixed(&'static str),
     /// A dictionary of attributes, if there is one, and a colon.
@@ -52,6 +54,7 @@ const EXTENTS: Piece = Optional(&[Text("{"), Operands, Text("}")]);
 const SLICE: [Piece; 3] = [Mixed("static_offsets"), Mixed("static_sizes"), Mixed("static_strides")];
 const TOLERANCES: Piece = Optional(&[
     Text(","),
+    Number("atol"),
     Optional(&[Text("atol"), Attribute("atol"), Optional(&[Text(",")])]),
     Optional(&[Text("rtol"), Attribute("rtol")]),
 ]);
