@@ -60,13 +60,25 @@ impl Emitter<'_> {
         }
     }
 
+    /// `id` with as much of `point` as it depends on.
+    fn key(&self, id: ExprId, point: &Point) -> (ExprId, Point) {
+        let axes = self.group.exprs.axes(id);
+        let varies = self.vector.is_some_and(|vector| axes.contains(vector.axis));
+        let offsets = point.offsets.iter().copied().filter(|offset| axes.contains(offset.0)).collect();
+        (id, Point { offsets, active: if varies { point.active } else { 1 } })
+    }
+
+    /// Takes `value` as that of `id` at `point`, until the scope ends.
+    pub fn assume(&mut self, id: ExprId, point: &Point, value: Value) {
+        let key = self.key(id, point);
+        self.values.insert(key.clone(), value);
+        self.trail.push(key);
+    }
+
     /// The value of `id` at `point`. It recurses no deeper than a group is large.
     pub fn value(&mut self, id: ExprId, point: &Point) -> Value {
         let id = self.uncut(id);
-        let (exprs, axes) = (&self.group.exprs, self.group.exprs.axes(id));
-        let varies = self.vector.is_some_and(|vector| axes.contains(vector.axis));
-        let offsets = point.offsets.iter().copied().filter(|offset| axes.contains(offset.0)).collect();
-        let key = (id, Point { offsets, active: if varies { point.active } else { 1 } });
+        let (exprs, key) = (&self.group.exprs, self.key(id, point));
         if let Some(&value) = self.values.get(&key) {
             return value;
         }

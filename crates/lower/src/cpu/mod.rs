@@ -1,5 +1,6 @@
 //! The CPU skeleton: a task runs some tiles of a grid, and each tile runs the launch's stages.
 
+mod contraction;
 mod nest;
 mod transpose;
 mod window;
@@ -20,6 +21,7 @@ pub fn lower<'a>(group: &'a Group, launch: &'a Launch, features: Features) -> (L
         for stage in &launch.stages {
             emitter.scoped(|emitter| match stage {
                 Stage::Nest(nest) => nest::lower(emitter, nest),
+                Stage::Product(product) => contraction::lower(emitter, product),
                 Stage::Transpose(transpose) => transpose::lower(emitter, transpose),
                 Stage::Window(stage) => window::lower(emitter, stage),
             });

@@ -1,5 +1,6 @@
 //! Schedules a group for a CPU: which axis is the vector, how the domain is tiled, and which stages a tile runs.
 
+mod contraction;
 mod nest;
 mod stages;
 mod tiles;
@@ -8,9 +9,10 @@ pub mod window;
 
 use lanefold_graph::Result;
 
+pub use self::contraction::{Form, Operand, Panel, Prefetch, Product};
 pub use self::nest::{GridAxis, Launch, Loop, Nest, Stage, Transpose, Write};
 pub use self::vector::MAX_SHUFFLED_STRIDE;
-use crate::{Anchor, Buffers, Choices, Cpu, Group, Overrides};
+use crate::{Anchor, Buffers, Choices, Contraction, Cpu, Group, Overrides};
 
 /// The work, in scalar instructions, that is worth handing to another thread.
 pub const TASK_WORK: usize = 1 << 16;
@@ -36,16 +38,22 @@ pub fn schedule(group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Bu
     if group.anchor == Anchor::Window {
         return window::schedule(group, cpu, overrides);
     }
-    let mut choices = Choices::default();
-    let vector = vector::choose(&group, cpu, overrides, &mut choices)?;
-    let tiling = tiles::choose(&group, &vector, overrides, &mut choices)?;
-    let kernel = stages::build(group, cpu, buffers, &vector, &tiling, choices);
+    let product = Contraction::of(&group);
+    let overrides = &product.map_or_else(|| overrides.clone(), |it| it.restate(&group, overrides));
+    let axes = group.axes.len();
+    let kernel = if let Some(product) = product.filter(|it| contraction::has_reuse(&group, it)) {
+        contraction::schedule(group, &product, cpu, overrides, buffers)?
+    } else {
+        let mut choices = Choices::default();
+        let vector = vector::choose(&group, cpu, overrides, &mut choices)?;
+        let tiling = tiles::choose(&group, &vector, overrides, &mut choices)?;
+        stages::build(group, cpu, buffers, &vector, &tiling, choices)
+    };
     match kernel.launches.iter().map(|launch| launch.scratch_bytes).max() {
         Some(bytes) if bytes > MAX_SCRATCH_BYTES => {
             let excess = bytes - MAX_SCRATCH_BYTES;
             let why = format!("needs {bytes} bytes of scratch, {excess} over the limit of {MAX_SCRATCH_BYTES}");
-            let smaller: Vec<usize> = tiling.tile.iter().map(|&tile| tile.min(8)).collect();
-            Err(Overrides::refuse("tile", &tiling.tile, why, smaller))
+            Err(Overrides::refuse("tile", overrides.tile.as_deref().unwrap_or_default(), why, vec![8; axes]))
         }
         _ => Ok(kernel),
     }

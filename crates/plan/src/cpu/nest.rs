@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::Product;
 use super::window::WindowStage;
 use crate::{Access, AxisSet, ExprId, Store};
 
@@ -38,6 +39,8 @@ pub enum Stage {
     Transpose(Transpose),
     /// Takes part in a window reduction.
     Window(WindowStage),
+    /// Sums products in tiles of registers.
+    Product(Box<Product>),
 }
 
 /// Nested loops over a tile.
@@ -122,6 +125,7 @@ impl Display for Stage {
         let nest = match self {
             Stage::Transpose(it) => return write!(f, "transpose {} into {}", it.from, it.to),
             Stage::Window(stage) => return stage.fmt(f),
+            Stage::Product(it) => return it.fmt(f),
             Stage::Nest(nest) => nest,
         };
         let axes: AxisSet = nest.loops.iter().map(|it| it.axis()).collect();

@@ -176,7 +176,8 @@ impl Fuser<'_> {
     /// Computes `id` in the first group that needs it, if that group can store it for the others in time.
     fn host_among_users(&mut self, id: NodeId, uses: &mut Vec<Use>, requests: &[Request]) -> Option<Use> {
         let (first, others) = uses.split_first()?;
-        let hosts = self.can_host(id, first.group, &first.map, others, requests) && self.expand(id, first, Purpose::Host);
+        let hosts =
+            self.can_host(id, first.group, &first.map, others, requests) && self.expand(id, first, Purpose::Host);
         hosts.then(|| uses.remove(0))
     }
 

@@ -1,0 +1,188 @@
+//! The microkernel: a tile of accumulators that takes one block of the depth, and the way out of its sums.
+
+use lanefold_graph::DType;
+use lanefold_kernel::{Builder, Condition, Dot, Op, Type, Unary, Value};
+use lanefold_plan::cpu::Form;
+use lanefold_scalar::elem;
+
+use super::words::{Place, block_address, join, point};
+use super::{Lowering, Tile, each_position};
+use crate::emitter::{Emitter, Lanes, Point};
+use crate::loops::{Body, State, Step};
+
+/// A word of bytes that are zero before their top bits are flipped.
+const FLIPPED_ZEROS: u64 = 0x8080_8080;
+
+impl<'a> Lowering<'a> {
+    fn accumulator_type(&self, emitter: &Emitter<'_>) -> Type {
+        Type::new(elem(emitter.group.exprs[self.it.sum].dtype), self.it.lanes)
+    }
+
+    /// `sum` plus the products of a vector of words from each side.
+    fn multiply_add(&self, b: &mut Builder, sum: Value, row: Value, column: Value) -> Value {
+        let dot = match self.it.rows.dtype {
+            DType::BF16 => Op::Dot(Dot::BF16, sum, row, column),
+            DType::I16 => Op::Dot(Dot::I16, sum, row, column),
+            DType::U8 => Op::Dot(Dot::U8I8, sum, row, column),
+            DType::I8 => Op::Dot(Dot::U8I8, sum, column, row),
+            _ => return b.mul_add(row, column, sum),
+        };
+        b.pure(dot, b.ty(sum))
+    }
+
+    /// Runs `body` on each trip over the open block of the depth.
+    fn each_trip(&self, emitter: &mut Emitter<'a>, state: State, body: Body<'_, 'a, [Step]>) -> State {
+        let step = self.word * self.it.lanes / self.width();
+        each_position(emitter, &self.outer_depth(), state, &mut |emitter, (), state| {
+            emitter.for_vectors(self.depth, (step, self.it.unroll), &[], state, body)
+        })
+    }
+
+    /// Finds what flipping the rows adds to each column of the open block, and stores its negative.
+    pub(super) fn correct(&self, emitter: &mut Emitter<'a>) {
+        let Some(corrections) = &self.it.corrections else { return };
+        let (columns, ty) = (&self.it.columns, self.accumulator_type(emitter));
+        let (zero, row) = (emitter.b.constant(ty, 0), emitter.b.constant(ty, FLIPPED_ZEROS));
+        let tile = (self.width(), 2 * columns.registers.min(4));
+        emitter.for_vectors(columns.axis, tile, &[], State::new(), &mut |emitter, steps, state| {
+            let sums = self.each_trip(emitter, vec![zero; steps.len()], &mut |emitter, depths, mut sums| {
+                for &depth in depths {
+                    for (sum, &own) in sums.iter_mut().zip(steps) {
+                        let column = self.fetch(emitter, columns, Place { own, depth }, self.it.lanes);
+                        *sum = self.multiply_add(&mut emitter.b, *sum, row, column);
+                    }
+                }
+                sums
+            });
+            for (sum, own) in sums.into_iter().zip(steps) {
+                let address = block_address(emitter, corrections, &point([(columns.axis, own.0)], 1));
+                let negated = emitter.b.unary(Unary::Neg, sum);
+                emitter.b.store(address, negated, self.it.lanes);
+            }
+            state
+        });
+    }
+
+    /// The accumulators of `tile`, row by row, after the open block of the depth.
+    pub(super) fn multiply(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, ahead: [Option<Value>; 2]) -> State {
+        let ty = self.accumulator_type(emitter);
+        let zero = emitter.b.constant(ty, 0);
+        let count = tile.rows.len() * tile.columns.len();
+        let mut start = vec![zero; count * self.it.copies];
+        if let Some(corrections) = &self.it.corrections {
+            for (sum, own) in start[..count].iter_mut().zip(tile.columns.iter().cycle()) {
+                let address = block_address(emitter, corrections, &point([(self.it.columns.axis, own.0)], 1));
+                *sum = emitter.b.load(ty, address, self.it.lanes);
+            }
+        }
+        let sums = self.each_trip(emitter, start, &mut |emitter, depths, mut sums| {
+            if depths.len() == self.it.unroll {
+                self.prefetch(emitter, tile, ahead, depths.iter().map(|step| step.1).sum());
+            }
+            for (number, &depth) in depths.iter().enumerate() {
+                self.step(emitter, tile, depth, &mut sums[number % self.it.copies * count..][..count]);
+            }
+            sums
+        });
+        let copies = |at: usize| sums.iter().skip(at).step_by(count).copied().collect();
+        (0..count).map(|at| join(&mut emitter.b, copies(at), Builder::add)).collect()
+    }
+
+    /// One step along the depth. The shorter side of the tile is held in registers while the longer passes by.
+    fn step(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, depth: Step, sums: &mut [Value]) {
+        let lanes = self.it.lanes;
+        let fetch = |emitter: &mut Emitter<'a>, is_row: bool, own: Step| match is_row {
+            true if self.it.form == Form::Outer => {
+                let word = self.fetch(emitter, &self.it.rows, Place { own, depth }, 1);
+                emitter.b.splat(word, lanes)
+            }
+            true => self.fetch(emitter, &self.it.rows, Place { own, depth }, lanes),
+            false => self.fetch(emitter, &self.it.columns, Place { own, depth }, lanes),
+        };
+        let holds_rows = tile.rows.len() < tile.columns.len();
+        let (held, passing) = if holds_rows { (tile.rows, tile.columns) } else { (tile.columns, tile.rows) };
+        let held: Vec<Value> = held.iter().map(|&own| fetch(emitter, holds_rows, own)).collect();
+        for (outer, &own) in passing.iter().enumerate() {
+            let passing = fetch(emitter, !holds_rows, own);
+            for (inner, &held) in held.iter().enumerate() {
+                let ((row, down), (column, across)) =
+                    if holds_rows { ((held, inner), (passing, outer)) } else { ((passing, outer), (held, inner)) };
+                let sum = &mut sums[down * tile.columns.len() + across];
+                *sum = self.multiply_add(&mut emitter.b, *sum, row, column);
+            }
+        }
+    }
+
+    /// Makes the product's stores from the accumulators of `tile`, added to those of earlier blocks if `is_later`.
+    pub(super) fn finish(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, sums: &[Value], is_later: Condition) {
+        let (points, mut sums): (Vec<Point>, State) = self.results(&mut emitter.b, tile, sums).into_iter().unzip();
+        emitter.vector = Some(Lanes { axis: self.it.result_axis, count: self.it.lanes });
+        if self.it.accumulates {
+            sums = emitter.when(is_later, sums, |emitter, sums| {
+                let added = |(point, sum)| {
+                    let earlier = emitter.read(&self.it.stores[0].access, point, None);
+                    let earlier = emitter.widened(earlier);
+                    emitter.b.add(earlier, sum)
+                };
+                points.iter().zip(sums).map(added).collect()
+            });
+        }
+        for (point, sum) in points.iter().zip(sums) {
+            emitter.scoped(|emitter| {
+                emitter.assume(self.it.sum, point, sum);
+                // A write in place must follow every read of its position.
+                let stores = &self.it.stores;
+                let values: Vec<Value> =
+                    stores.iter().map(|it| emitter.stored(it.value, it.access.dtype, point)).collect();
+                stores.iter().zip(values).for_each(|(store, value)| emitter.write(&store.access, point, value, false));
+            });
+        }
+        emitter.vector = None;
+    }
+
+    /// The sums of `tile` as vectors along the result's axis.
+    fn results(&self, b: &mut Builder, tile: &Tile<'_>, sums: &[Value]) -> Vec<(Point, Value)> {
+        let (rows, columns) = (self.it.rows.axis, self.it.columns.axis);
+        let mut results = Vec::new();
+        if self.it.form == Form::Outer {
+            let places = tile.rows.iter().flat_map(|row| tile.columns.iter().map(move |column| (row, column)));
+            let points = places.map(|(row, column)| point([(rows, row.0), (columns, column.0)], column.1));
+            results.extend(points.zip(sums.iter().copied()));
+            return results;
+        }
+        let (down, across) = ((rows, tile.rows.len(), tile.columns.len()), (columns, tile.columns.len(), 1));
+        let ((other, lines, line_step), (along, length, step)) =
+            if self.it.result_axis == rows { (across, down) } else { (down, across) };
+        for line in 0..lines {
+            for first in (0..length).step_by(self.it.lanes) {
+                let last = length.min(first + self.it.lanes);
+                let vectors = (first..last).map(|at| sums[line * line_step + at * step]).collect();
+                results.push((point([(other, line), (along, first)], last - first), add_lanes(b, vectors)));
+            }
+        }
+        results
+    }
+}
+
+/// The vector whose lane `i` is the sum of the lanes of `vectors[i]`. Every sum is the same tree of neighbours.
+fn add_lanes(b: &mut Builder, mut vectors: Vec<Value>) -> Value {
+    let ty = b.ty(vectors[0]);
+    let lanes = usize::from(ty.lanes);
+    // Shuffles that stay within 128 bits are the cheap ones, so those go first, while there are many vectors.
+    let side = lanes.min(128 / ty.elem.bits() as usize);
+    for level in 0..lanes.ilog2() {
+        let (unit, span) = if level < side.ilog2() { (1, side) } else { (side, lanes) };
+        let halve = |pair: &[Value]| {
+            let [even, odd] = [0, 1].map(|parity| {
+                let pick = |lane: usize| {
+                    let within = (lane % span / unit * 2 + parity) * unit + lane % unit;
+                    (within / span * lanes + lane / span * span + within % span) as u8
+                };
+                b.shuffle(pair[0], pair[pair.len() - 1], (0..lanes).map(pick))
+            });
+            b.add(even, odd)
+        };
+        vectors = vectors.chunks(2).map(halve).collect();
+    }
+    vectors[0]
+}

@@ -1,0 +1,305 @@
+//! Chooses the microkernel: its arithmetic, its form, its tile of registers and which factors are packed.
+//!
+//! Every combination is priced in cycles of a nominal core, which has two multipliers and two load ports.
+
+use lanefold_graph::Result;
+
+use super::Form;
+use super::factors::{Arithmetic, Axes, Side};
+use crate::cpu::vector::{MAX_UNROLL, MAX_WIDTH};
+use crate::{Choices, Contraction, Cpu, Group, Overrides, Setting};
+
+/// Independent accumulators that keep both multipliers busy.
+const BUSY_ACCUMULATORS: usize = 8;
+/// The most rows that are read side by side, and the most that may compete for one set of the cache.
+const MAX_ROWS: usize = 14;
+const MAX_CONFLICTING_ROWS: usize = 6;
+/// Rows a multiple of this many bytes apart share sets of the first-level cache.
+const CONFLICT_STRIDE: usize = 1024;
+/// The most registers of columns.
+const MAX_COLUMNS: usize = 8;
+/// The bytes of one row in a block of depth, so that a tile of rows stays in a first-level cache.
+const ROW_BYTES: usize = 2048;
+/// The most steps that one accumulator takes.
+const MAX_STEPS: usize = 512;
+/// Any first-level cache has this many bytes.
+const NOMINAL_L1_BYTES: usize = 32 << 10;
+/// The steps in a block of columns that are read where they lie, each step from a stream of its own.
+const STREAMED_STEPS: usize = 16;
+/// The columns that one packing of the rows serves.
+const NOMINAL_COLUMNS: usize = 256;
+
+/// The innermost loop of a product, and what feeds it.
+#[derive(Clone)]
+pub(super) struct Microkernel {
+    pub arithmetic: Arithmetic,
+    pub form: Form,
+    /// The rows and the columns, as are the next two.
+    pub sides: [Side; 2],
+    pub is_packed: [bool; 2],
+    pub registers: [usize; 2],
+    pub lanes: usize,
+    pub unroll: usize,
+    pub copies: usize,
+    /// The most steps in a block of depth.
+    pub block_steps: usize,
+    /// The axis along which sums leave as vectors.
+    pub result_axis: usize,
+    /// For one matrix of the batch: the cycles of the microkernel, and of bringing in each side once.
+    pub cycles: f64,
+    pub fetch_cycles: [f64; 2],
+}
+
+impl Microkernel {
+    /// Positions of the depth in one step.
+    pub fn step(&self) -> usize {
+        self.arithmetic.word() * if self.form == Form::Inner { self.lanes } else { 1 }
+    }
+
+    /// Positions of the rows (`role` 0) or the columns (1) in one accumulator.
+    pub fn width(&self, role: usize) -> usize {
+        if role == 1 && self.form == Form::Outer { self.lanes } else { 1 }
+    }
+
+    /// The same in the whole tile of registers.
+    pub fn span(&self, role: usize) -> usize {
+        self.registers[role] * self.width(role)
+    }
+
+    /// The axis that a vector of a side's panel runs along, and its words.
+    pub fn panel_vector(&self, role: usize, axes: &Axes, cpu: &Cpu) -> (usize, usize) {
+        match (self.form, role) {
+            (Form::Outer, 0) => (axes.stepped(), cpu.vector_bits / 8 / self.arithmetic.accumulator.bytes()),
+            (Form::Outer, _) => (self.sides[role].axis, self.lanes),
+            (Form::Inner, _) => (axes.stepped(), self.lanes),
+        }
+    }
+}
+
+struct Pricer<'a> {
+    group: &'a Group,
+    axes: &'a Axes,
+    cpu: &'a Cpu,
+    forced_width: Option<usize>,
+}
+
+impl Pricer<'_> {
+    fn extent(&self, axis: usize) -> usize {
+        self.group.axes[axis].extent
+    }
+
+    /// Whether the microkernel can take a side from where it lies.
+    fn reads_in_place(&self, form: Form, role: usize, side: &Side, word: usize) -> bool {
+        let depth = self.axes.stepped();
+        match (form, role) {
+            (Form::Inner, _) => side.read_axis == depth,
+            (Form::Outer, 0) => {
+                let reach = side.stride(depth).saturating_mul(self.extent(depth).min(ROW_BYTES / side.dtype.bytes()));
+                side.is_stored && (side.stride(depth) == side.dtype.bytes() || word == 1 && reach <= NOMINAL_L1_BYTES)
+            }
+            (Form::Outer, _) => side.read_axis == side.axis,
+        }
+    }
+
+    /// Every tile of registers that is worth pricing for one way to multiply.
+    fn candidates(
+        &self,
+        arithmetic: Arithmetic,
+        form: Form,
+        sides: &[Side; 2],
+        is_packed: [bool; 2],
+    ) -> impl Iterator<Item = Microkernel> {
+        let [rows, columns] = [0, 1].map(|role| self.extent(sides[role].axis));
+        let words = self.extent(self.axes.stepped()).div_ceil(arithmetic.word());
+        let register = self.cpu.vector_bits / 8 / arithmetic.accumulator.bytes();
+        let wanted = self.forced_width.unwrap_or(if form == Form::Outer { columns } else { words }.next_power_of_two());
+        let lanes = wanted.min(register);
+        let vectors = if form == Form::Outer { columns.div_ceil(lanes) } else { columns };
+        let spare = usize::from(arithmetic.instructions(self.cpu).1 > 0.0);
+        let conflicts = !is_packed[0] && sides[0].stride(sides[0].axis).is_multiple_of(CONFLICT_STRIDE);
+        let most_rows = if conflicts || form == Form::Inner { MAX_CONFLICTING_ROWS } else { MAX_ROWS };
+        let contiguous = self.group.stores[0].access.contiguous_axis();
+        let leaves_by_columns = form == Form::Outer || contiguous == Some(sides[1].axis) || rows == 1;
+        let result_axis = sides[usize::from(leaves_by_columns)].axis;
+        let (least, most) = match self.forced_width {
+            Some(width) if form == Form::Outer && width > lanes => ((width / lanes).min(vectors), width / lanes),
+            _ => (1, MAX_COLUMNS),
+        };
+        (least..=most.min(vectors)).map(move |across| {
+            // The shorter side of the tile is held in registers, and the longer passes through one.
+            let fits = |&down: &usize| down * across + down.min(across) + 1 + spare <= self.cpu.vector_registers;
+            let down = (1..=most_rows).rev().find(fits).unwrap_or(1);
+            let down = rows.div_ceil(rows.div_ceil(down));
+            let copies = 1 << (BUSY_ACCUMULATORS / (down * across)).clamp(1, 4).ilog2();
+            let mut kernel = Microkernel {
+                arithmetic,
+                form,
+                sides: sides.clone(),
+                is_packed,
+                registers: [down, across],
+                lanes,
+                unroll: if form == Form::Outer { 4 } else { copies.max(2) },
+                copies: if words >= 8 * copies { copies } else { 1 },
+                block_steps: 0,
+                result_axis,
+                cycles: 0.0,
+                fetch_cycles: [0.0; 2],
+            };
+            kernel.block_steps = self.block_steps(&kernel);
+            kernel.cycles = self.cycles(&kernel);
+            kernel.fetch_cycles = [0, 1].map(|role| self.fetch_cycles(&kernel, role));
+            kernel
+        })
+    }
+
+    fn block_steps(&self, kernel: &Microkernel) -> usize {
+        let ([rows, columns], step) = (&kernel.sides, kernel.step());
+        let steps = match kernel.form {
+            // Rows that are read only once need not stay anywhere.
+            Form::Inner if self.extent(columns.axis) <= kernel.span(1) => MAX_STEPS,
+            Form::Inner => 2 * ROW_BYTES / (step * rows.dtype.bytes()),
+            Form::Outer if kernel.is_packed[1] => ROW_BYTES / (step * rows.dtype.bytes()),
+            Form::Outer => (NOMINAL_L1_BYTES / (step * columns.stride(self.axes.stepped())).max(1)).max(STREAMED_STEPS),
+        };
+        steps.min(MAX_STEPS)
+    }
+
+    /// The cycles of one step of a tile of `registers`.
+    fn step_cycles(&self, kernel: &Microkernel, registers: [usize; 2]) -> f64 {
+        let accumulators = (registers[0] * registers[1]) as f64;
+        let (multiplies, others) = kernel.arithmetic.instructions(self.cpu);
+        let (mut loads, mut operations, mut traffic) = (0.0, accumulators * (multiplies + others), 0.0);
+        for (role, side) in kernel.sides.iter().enumerate() {
+            let (count, is_vector) = (registers[role] as f64, role == 1 || kernel.form == Form::Inner);
+            let mut each = 1.0;
+            if is_vector && !kernel.is_packed[role] {
+                // A vector of a tensor may straddle two lines.
+                each = side.loads * (1.0 + self.cpu.vector_bits as f64 / 1024.0);
+                operations += count * side.operations;
+            }
+            loads += count * each;
+            traffic += count * each * if role == 1 { 2.5 } else { 1.0 };
+        }
+        let latency = (BUSY_ACCUMULATORS / kernel.copies) as f64 / 2.0;
+        (accumulators * multiplies / 2.0).max(loads / 2.0).max(operations / 3.0).max(latency)
+            + (traffic + operations) / 32.0
+    }
+
+    fn cycles(&self, kernel: &Microkernel) -> f64 {
+        let steps = self.extent(self.axes.stepped()).div_ceil(kernel.step()) as f64
+            * self.group.volume(self.axes.outer_depth()) as f64;
+        let blocks = (steps / kernel.block_steps as f64).ceil();
+        let (ending, for_each) = if kernel.form == Form::Outer { (10.0, 1.5) } else { (25.0, 2.0) };
+        // The whole tiles along a side, and the one that is left over, as `(how many, registers)`.
+        let tiles = |role: usize| {
+            let (all, each) =
+                (self.extent(kernel.sides[role].axis).div_ceil(kernel.width(role)), kernel.registers[role]);
+            [(all / each, each), (usize::from(all % each > 0), all % each)]
+        };
+        let mut cycles = 0.0;
+        for (row_tiles, down) in tiles(0) {
+            for (column_tiles, across) in tiles(1) {
+                let end = ending + for_each * (down * across * kernel.copies) as f64;
+                let tile = steps * self.step_cycles(kernel, [down, across]) + blocks * end;
+                cycles += (row_tiles * column_tiles) as f64 * tile;
+            }
+        }
+        let results = (self.extent(self.axes.main[0]) * self.extent(self.axes.main[1])) as f64;
+        let is_scattered = self.group.stores[0].access.contiguous_axis().is_some_and(|it| it != kernel.result_axis);
+        (cycles + if is_scattered { 2.0 * results } else { 0.0 }) * self.repeats(0) * self.repeats(1)
+    }
+
+    /// The positions of a factor's own axes for each of its main one.
+    fn repeats(&self, number: usize) -> f64 {
+        (self.group.volume(self.axes.own[number]) / self.extent(self.axes.main[number])) as f64
+    }
+
+    fn fetch_cycles(&self, kernel: &Microkernel, role: usize) -> f64 {
+        let (side, depth) = (&kernel.sides[role], self.axes.stepped());
+        let (along, lanes) = kernel.panel_vector(role, self.axes, self.cpu);
+        let (own, words) = (self.extent(side.axis), self.extent(depth).div_ceil(kernel.arithmetic.word()));
+        let (vectors, each) = match kernel.is_packed[role] {
+            false => (own * words / lanes, 0.25),
+            true => {
+                let copying = 2.0 + (side.loads + side.operations) / 2.0;
+                match (along == side.read_axis, along == depth) {
+                    (true, true) => (own * words.div_ceil(lanes), copying),
+                    (true, false) => (own.div_ceil(lanes) * words, copying),
+                    _ => {
+                        (own.div_ceil(lanes) * words.div_ceil(lanes) * lanes, copying + f64::from(lanes.ilog2()) / 2.0)
+                    }
+                }
+            }
+        };
+        let start = if kernel.is_packed[role] { 20.0 } else { 0.0 };
+        (start + vectors as f64 * each) * self.group.volume(self.axes.outer_depth()) as f64 * self.repeats(side.number)
+    }
+
+    fn total_cycles(&self, kernel: &Microkernel) -> f64 {
+        let columns = &kernel.sides[1];
+        let passes = self.extent(columns.axis).div_ceil(NOMINAL_COLUMNS) as f64 * self.repeats(columns.number);
+        let corrections = if kernel.arithmetic.flips_rows { 2.0 } else { 1.0 };
+        kernel.cycles + kernel.fetch_cycles[0] * passes + kernel.fetch_cycles[1] * corrections
+    }
+}
+
+pub(super) fn choose(
+    group: &mut Group,
+    contraction: &Contraction,
+    axes: &Axes,
+    cpu: &Cpu,
+    overrides: &Overrides,
+    choices: &mut Choices,
+) -> Result<Microkernel> {
+    let forced_width = overrides.width_up_to(MAX_WIDTH)?;
+    let forced_unroll = Overrides::count("unroll", overrides.unroll, MAX_UNROLL, "vectors in one trip")?;
+    let mut ways = Vec::new();
+    for numbers in [[0, 1], [1, 0]] {
+        let factors = numbers.map(|number| &contraction.factors[number]);
+        for arithmetic in Arithmetic::all(group, cpu, contraction.sum, factors) {
+            let side = |role: usize| Side::new(group, cpu, axes, (numbers[role], factors[role]), (role, arithmetic));
+            ways.push((arithmetic, [0, 1].map(side)));
+        }
+    }
+
+    let pricer = Pricer { group, axes, cpu, forced_width };
+    let mut candidates = Vec::new();
+    for (arithmetic, sides) in &ways {
+        for form in [Form::Outer, Form::Inner] {
+            let can_skip = [0, 1].map(|role| pricer.reads_in_place(form, role, &sides[role], arithmetic.word()));
+            for is_packed in [[false, false], [false, true], [true, false], [true, true]] {
+                if (0..2).all(|role| is_packed[role] || can_skip[role]) {
+                    let priced = pricer.candidates(*arithmetic, form, sides, is_packed);
+                    candidates
+                        .extend(priced.map(|it| (pricer.total_cycles(&it), it)).min_by(|a, b| a.0.total_cmp(&b.0)));
+                }
+            }
+        }
+    }
+    let (_, mut kernel) = candidates.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("both sides can be packed");
+
+    let width = forced_width.unwrap_or(kernel.lanes);
+    let unroll = forced_unroll.unwrap_or(kernel.unroll);
+    kernel.unroll = unroll * if kernel.form == Form::Inner { width / kernel.lanes } else { 1 };
+    kernel.copies = kernel.copies.min(kernel.unroll);
+    let (along, reason) = match kernel.form {
+        Form::Outer => (kernel.sides[1].axis, "each lane sums one result, which needs the fewest cycles"),
+        Form::Inner => (axes.stepped(), "the larger factor lies along the sum, and is read where it is"),
+    };
+    choices.note(overrides, "vector_axis", Setting::Count(along), reason);
+    let is_full = width * kernel.arithmetic.accumulator.bytes() * 8 == cpu.vector_bits;
+    let reason = if is_full { "an accumulator fills a register" } else { "the axis is short" };
+    choices.note(overrides, "vector_width", Setting::Count(width), reason);
+    choices.note(overrides, "unroll", Setting::Count(unroll), "several steps of the sum share the loop's overhead");
+    let by_factor = |of_role: [usize; 2]| [0, 1].map(|number| of_role[kernel.sides[number].number]);
+    let spans = Setting::Extents(by_factor([kernel.span(0), kernel.span(1)]).into());
+    choices.note(overrides, "register_tile", spans, "of the tiles that fit the registers, it needs the fewest cycles");
+    let (packed, reason) = match by_factor(kernel.is_packed.map(usize::from)) {
+        [0, 0] => ("neither", "a copy would cost more than it saves"),
+        [1, 0] => ("left", "its copy is read faster, and the right factor is read where it is"),
+        [0, 1] => ("right", "its copy is read faster, and the left factor is read where it is"),
+        _ => ("both", "each is converted or rearranged once for many uses"),
+    };
+    choices.note(overrides, "packed", Setting::Word(packed), reason);
+    Ok(kernel)
+}
