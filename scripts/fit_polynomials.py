@@ -112,9 +112,9 @@ FITS = [
         lambda a: -mp.log(mp.erfc(a)) / a - 1, 0, (4, 6), (8, 23), (), lambda a: mp.erf(a) / (a * mp.erfc(a))),
     Fit("ERFC", "`((1 + 2a) erfc(a) e^(a^2) - 1) / t` in `2t - 1`, where `t = a / (a + 3)`, until `erfc` underflows.",
         scaled_erfc, -1, (0.55, 0.81), (9, 23), (), lambda v: 2 / (v + 1)),
-    Fit("GELU", "`log2(2 Phi(-a)) / a` for `a` from 0 to 6 (f32) or 9 (f64), weighted by its effect on `gelu`.",
-        lambda a: mp.log(2 * mp.ncdf(-a), 2) / a, 0, (6, 9), (8, 24), (),
-        lambda a: (1 if a < 1 else mp.ncdf(-1) / (a * mp.ncdf(-a))) / (a * mp.ln2)),
+    Fit("GELU", "`log2(2 Phi(-a)) / a` for `a` up to 5.7 (f32) or 8.5 (f64), weighted by its effect on `gelu`.",
+        lambda a: mp.log(2 * mp.ncdf(-a), 2) / a, 0, (5.7, 8.5), (7, 23), (),
+        lambda a: (1 if a < 0.5 else 0.45 / (a * mp.ncdf(-a))) / (a * mp.ln2)),
 ]  # fmt: skip
 
 

@@ -23,7 +23,7 @@ pub fn silu(x: Vector<'_>) -> Vector<'_> {
 ///
 /// It is `max(x, 0) - |x| Phi(-|x|)`, where `Phi` is two to the power of a polynomial.
 pub fn gelu(x: Vector<'_>) -> Vector<'_> {
-    let end = x.by_width(6.0, 9.0);
+    let end = x.by_width(5.7, 8.5);
     let minus_a = x.at_most(end) | -0.0;
     let (n, fraction) = exp2_of_product(minus_a, GELU.scaled(0, minus_a, -1.0, -1.0), -1);
     minus_a.mul_add(minus_a.gt(-end).select(n.scale_normal(fraction), 0.0), x.at_least(-0.0))
