@@ -90,7 +90,12 @@ impl<'a> Evaluator<'a> {
             Op::Iota(axis) => layout::iota(node, *axis),
             Op::Map(op) => {
                 let rule = Rule::new(self.graph, node, *op);
-                let values = Values::map(&operands, node.dtype, |cells| rule.apply(cells, overflowed))?;
+                // Another compiler may fuse or widen arithmetic, and so skip this rounding.
+                let unrounded = rule.in_double().filter(|_| self.order == Order::Any);
+                let values = Values::map(&operands, node.dtype, |cells| {
+                    let cell = rule.apply(cells, overflowed);
+                    unrounded.map_or(cell, |rule| cell.or(rule.apply(cells, &mut false), node.dtype))
+                })?;
                 self.rewrites.allow_initial_value_first(id, &operands, values)
             }
             Op::View(map) => Ok(layout::view(node, operands[0], map)),

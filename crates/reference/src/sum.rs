@@ -13,7 +13,7 @@ const MAX_CONTRACTION_BLOCK: usize = 1024;
 pub enum Order {
     /// Lanefold's own: blocked sums, and 16-bit values rounded exactly where the graph says.
     Blocked,
-    /// Any order at all, with 16-bit intermediate values rounded or not: for judging another compiler's kernel.
+    /// Any order at all, with intermediate values under 64 bits rounded or not: for judging another compiler's kernel.
     Any,
 }
 

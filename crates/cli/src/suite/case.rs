@@ -34,9 +34,12 @@ pub enum Forced {
     These(Overrides),
 }
 
+/// Adds a case's inputs and operations, and gives its outputs.
+type Build = dyn Fn(&mut Builder) -> Result<Vec<NodeId>>;
+
 /// Where a case's graph comes from.
 pub enum Source {
-    Built(Box<dyn Fn(&mut Builder) -> Result<Vec<NodeId>>>),
+    Built(Box<Build>),
     Mlir(super::matmul::Product),
 }
 

@@ -34,6 +34,13 @@ impl Rule {
         Self { op, operand, result: node.dtype, twice, function: function::Function::of(op) }
     }
 
+    /// The same operation in `f64`, if it is basic arithmetic in a narrower float type.
+    pub fn in_double(self) -> Option<Self> {
+        use ScalarOp::*;
+        let is_basic = matches!(self.op, Add | Sub | Mul | Div | Sqrt) && self.operand.compute() == DType::F32;
+        is_basic.then_some(Self { operand: DType::F64, result: DType::F64, ..self })
+    }
+
     /// The result for `operands`, whose last is repeated to make three. Sets `overflowed` if finite operands overflow.
     #[inline]
     pub fn apply(&self, operands: [Cell; 3], overflowed: &mut bool) -> Cell {

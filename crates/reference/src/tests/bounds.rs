@@ -36,6 +36,19 @@ fn a_product_may_be_fused_into_its_sum() {
 }
 
 #[test]
+fn only_another_compiler_may_fuse_a_written_product() {
+    let inputs = [3.0, 1.0 / 3.0, -1.0].map(|x| vector(F32, &[x]));
+    let graph = graph_of(&inputs, |b, x| {
+        let product = b.map(ScalarOp::Mul, &x[..2])?;
+        b.map(ScalarOp::Add, &[product, x[2]])
+    });
+    let fused = f64::from((1f32 / 3.0).mul_add(3.0, -1.0));
+    let in_any_order = |x: f64| matches!(verdict(&graph, &inputs, Order::Any, &[x]), Verdict::Pass(_));
+    assert_eq!([0.0, fused].map(|x| passes(&graph, &inputs, &[x])), [true, false]);
+    assert_eq!([0.0, fused, 2.0 * fused].map(in_any_order), [true, true, false]);
+}
+
+#[test]
 fn a_variance_may_be_merged_but_may_not_cancel() {
     let x: Vec<f32> = (0..96).map(|i| 3000.0 + 0.37 * (i * 7 % 5) as f32).collect();
     let inputs = [Tensor::from_floats(F32, &[96], x.iter().map(|&x| x.into())), vector(F32, &[96.0])];
