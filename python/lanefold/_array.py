@@ -1,6 +1,6 @@
 """Traced arrays with NumPy's operators and methods, and the conversion of other objects to them.
 
-The extension module looks up `Tracer`, `ScalarTracer`, `operand`, `asarray`, `index_item` and `graph` here.
+The extension module looks up `Tracer`, `ScalarTracer`, `operand`, `asarray` and `graph` here.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 
 from lanefold._native import Array, Memory, ops, views
 from lanefold._selection import Selection
+from lanefold._subscripts import Subscript, is_basic
 from lanefold._tracing.library import IMPLEMENTATIONS, call_library, is_sequence
 from lanefold._tracing.number import Number, derive, is_constant_number
 from lanefold._tracing.objects import apparent_type
@@ -42,7 +43,10 @@ COMPARISONS = {
     "ne": "not_equal",
 }
 UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert"}
-METHODS = ["all", "any", "argmax", "argmin", "clip", "conj", "conjugate", "diagonal", "dot", "max", "mean", "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"]
+METHODS = (
+    "all any argmax argmin clip conj conjugate diagonal dot max mean min prod ravel repeat round squeeze std"
+    " sum swapaxes take trace var"
+).split()
 """The array methods that are NumPy's functions of the same name."""
 
 
@@ -54,21 +58,23 @@ def elementwise(name: str, *operands: Any) -> Any:
         return ops.matmul(*operands)
     result = ops.elementwise(name, *operands)
     if name in ("pow", "power") and result._type.startswith("int") and type(operands[1]) is not int:
-        _require_natural_exponent(operands[1])
+        is_number = type(operands[1]) is Number
+        is_negative = derive(operator.lt, operands[1], 0) if is_number else ops.elementwise("less", operands[1], 0)
+        require_none(is_negative, ValueError, "pow: integers cannot be raised to negative integer powers")
     return result
 
 
-def _require_natural_exponent(exponent: Any) -> None:
-    if type(exponent) is Number:
-        _raise_negative_power(derive(operator.lt, exponent, 0))
+def require_none(faults: Any, kind: type[Exception], message: str) -> None:
+    """Makes a call raise an exception if any of `faults` is true: after the run, unless that is known before."""
+
+    def check(has_fault: object) -> None:
+        if has_fault:
+            raise kind(message)
+
+    if isinstance(faults, Array) and not graph().is_constant(faults):
+        current().effects.insert(0, (check, (ops.reduce("any", faults),)))
     else:
-        is_negative = ops.reduce("any", ops.elementwise("less", exponent, 0))
-        current().effects.insert(0, (_raise_negative_power, (is_negative,)))
-
-
-def _raise_negative_power(is_negative: object) -> None:
-    if is_negative:
-        raise ValueError("pow: integers cannot be raised to negative integer powers")
+        check(ops.reduce("any", faults) if isinstance(faults, Array) else faults)
 
 
 class Traced(Array):
@@ -134,8 +140,7 @@ class Traced(Array):
         refuse(f"{name}: assigning to an attribute of an array is not supported", "Make a new array instead")
 
     def __getitem__(self, key: Any) -> Any:
-        mask = as_mask(key)
-        return views.index(self, key) if mask is None else Selection.of(self, mask)
+        return views.index(self, key) if is_basic(key) else Subscript(self, key).read()
 
     def item(self, *position: Any) -> Any:
         return self.concrete("item").item(*position)
@@ -165,17 +170,12 @@ class Elements(Traced):
         return bool(ops.reduce("any", ops.elementwise("equal", self, value)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(value) is list or type(value) is tuple or (type(value) is Number and self._dtype.kind in "iu"):
-            value = asarray(value.pin() if type(value) is Number else value, self._dtype)
-        mask = as_mask(key)
-        if mask is not None:
-            Selection.of(self, mask).assign(value)
-        elif (positions := _listed_positions(key)) is not None:
-            values = views.broadcast_to(ops.copy(value), (len(positions), *self.shape[1:]))
-            for at, position in enumerate(positions):
-                views.assign(self, values[at], position)
-        else:
+        if type(value) is list or type(value) is tuple or (type(value) is Number and "int" in self._type):
+            value = asarray(value.pin() if type(value) is Number else value, self._type)
+        if is_basic(key):
             views.assign(self, value, key)
+        else:
+            Subscript(self, key).write(value)
 
 
 class NumPyMethods(Traced):
@@ -360,43 +360,6 @@ def asarray(value: Any, dtype: Any = None) -> Any:
 
 def _are_constants(items: list[Any] | tuple[Any, ...]) -> bool:
     return all(is_constant_number(item) or (type(item) in (list, tuple) and _are_constants(item)) for item in items)
-
-
-def index_item(item: Any) -> Any:
-    """An item of a subscript that is no integer, slice, `None` or `...`, as an integer or a traced array."""
-    kind = type(item)
-    if issubclass(kind, Traced):
-        if item._dtype.kind == "b" and item.ndim == 1 and graph().is_constant(item):
-            return literal(np.flatnonzero(item.concrete("index")))
-        is_position = kind is ScalarTracer and item._dtype.kind in "iu" and graph().is_constant(item)
-        return operator.index(item) if is_position else item
-    if issubclass(apparent_type(item), bool | np.bool):
-        refuse("index: a lone truth value as a subscript is not supported")
-    if kind in (np.ndarray, range, Selection) or is_sequence(item):
-        array = asarray(item)
-        return index_item(array if array.size else ops.copy(array, np.int64))
-    if not hasattr(apparent_type(item), "__index__"):
-        raise IndexError(f"index: a {apparent_type(item).__name__} is not an integer, a slice or an array of integers")
-    return operator.index(item)
-
-
-def as_mask(key: Any) -> Any:
-    """The traced mask that a subscript consists of, apart from whole axes after it; else `None`."""
-    if type(key) is tuple and key:
-        is_whole = lambda item: item is ... or (type(item) is slice and item.start is item.stop is item.step is None)
-        return as_mask(key[0]) if issubclass(type(key[0]), Elements) and all(map(is_whole, key[1:])) else None
-    return key if issubclass(type(key), Elements) and key._dtype.kind == "b" and key.ndim else None
-
-
-def _listed_positions(key: Any) -> list[int] | None:
-    """The positions in a subscript that is one constant list of integers."""
-    if type(key) in (tuple, int, slice) or not (
-        is_sequence(key) or issubclass(type(key), Elements | np.ndarray | range)
-    ):
-        return None
-    positions = index_item(key)
-    is_listed = positions.ndim == 1 and positions._dtype.kind in "iu" and graph().is_constant(positions)
-    return positions.tolist() if is_listed else None  # type: ignore[no-any-return]
 
 
 def is_contiguous(x: Array) -> bool:

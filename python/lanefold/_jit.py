@@ -15,9 +15,9 @@ import numpy as np
 
 from lanefold._native import MISSING, Dispatcher, Options, Specialisation, UnsupportedError
 from lanefold._plan import Plan
+from lanefold._tracing.library import REPLACEMENTS
 from lanefold._tracing.objects import Globals
 from lanefold._tracing.specialise import Abandoned, Specialiser, deliver, trace_delivery
-from lanefold._tracing.trace import ACTIVE
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -60,7 +60,7 @@ class Jitted(Dispatcher, Generic[R]):
         return Plan(compiled)
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
-        """Runs on copies of the arguments, on the target and on the reference; raises `MismatchError` if they differ."""
+        """Runs the target and the reference on copies of the arguments; raises `MismatchError` if they differ."""
         repeat = f"{_name_of(self.__wrapped__)}.check(...) on the same arguments"
         if not self._compiled_for(args, kwargs).check(args, kwargs, repeat):
             raise _unsteady()
@@ -234,9 +234,11 @@ def jit(
     """
     if fn is None:
         return functools.partial(jit, target=target, schedule=schedule, strict=strict)
-    if ACTIVE.get() is not None and isinstance(fn, types.FunctionType) and type(fn.__globals__) is Globals:
-        return fn
     return Jitted(fn, target, schedule, strict)
+
+
+# What is being traced already needs no `jit` of its own.
+REPLACEMENTS[jit] = lambda fn=None, **settings: fn or (lambda fn: fn)
 
 
 class Operation(Jitted[Any]):

@@ -17,27 +17,34 @@ class Selection:
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, values: Any, mask: Any, source: Any = None) -> None:
+    def __init__(self, values: Any, mask: Any, axis: int, source: Any = None) -> None:
+        """The mask covers the leading axes of `values`. In NumPy's result, what it selects lies along `axis`."""
         self.values = values
         self.mask = mask
+        self.axis = axis
         self.source = source
         self.dtype = self._dtype = values._dtype
         self.ndim = values.ndim - mask.ndim + 1
 
     @classmethod
-    def of(cls, source: Array, mask: Array) -> Self:
+    def of(cls, source: Array, mask: Array, axis: int) -> Self:
         """`source[mask]`, as both are now."""
         if source.shape[: mask.ndim] != mask.shape:
             raise IndexError(f"index: a mask of shape {mask.shape} does not match shape {source.shape}")
-        return cls(ops.copy(source), ops.copy(mask), source)
+        return cls(ops.copy(source), ops.copy(mask), axis, source)
 
     def _spread(self, operand: Any) -> Any:
         """What to use for `operand` in work on all the elements, or `None` if it depends on the selection's length."""
         if type(operand) is Selection:
-            is_alike = operand.ndim == self.ndim and graph().value_id(operand.mask) == graph().value_id(self.mask)
-            return operand.values if is_alike else None
+            is_alike = (operand.ndim, operand.axis) == (self.ndim, self.axis)
+            return (
+                operand.values if is_alike and graph().value_id(operand.mask) == graph().value_id(self.mask) else None
+            )
         rank = operand.ndim if hasattr(operand, "ndim") else self.ndim if hasattr(operand, "__len__") else 0
-        return operand if rank < self.ndim else None
+        return operand if rank < self.ndim - self.axis else None
+
+    def _blend(self, chosen: Any, others: Any) -> Any:
+        return ops.where(views.expand_dims(self.mask, range(1 - self.ndim, 0)), chosen, others)
 
     @staticmethod
     def map(function: Callable[..., Any], name: str, operands: tuple[Any, ...]) -> Any:
@@ -46,7 +53,7 @@ class Selection:
         spread = [first._spread(operand) for operand in operands]
         if name == "matmul" or any(operand is None for operand in spread):
             return function(name, *(value.gather() if type(value) is Selection else value for value in operands))
-        return Selection(function(name, *spread), first.mask)
+        return Selection(function(name, *spread), first.mask, first.axis)
 
     def updated(self, name: str, result: Any) -> Self:
         """This selection after an in-place operator gave `result`."""
@@ -55,25 +62,27 @@ class Selection:
         views.store(name, self.values, values)
         return self
 
+    def takes(self, value: Any) -> bool:
+        """Whether `value` can be assigned without knowing the selection's length."""
+        return self._spread(value) is not None
+
     def assign(self, value: Any) -> None:
         """`source[mask] = value`."""
-        if type(value) is not Selection:
-            views.assign(self.source, value, self.mask)
-        elif (values := self._spread(value)) is None:
-            self._refuse()
-        else:
-            views.assign(self.source, ops.blend(self.source, self.mask, values))
+        views.assign(self.source, self._blend(ops.copy(self._spread(value), self.dtype), self.source))
 
     def reduce(self, name: str, axis: Any, keepdims: bool, dtype: Any, correction: float) -> Any:
         """The reductions that have a value for no elements, over the selected axis or over all."""
         over_all = axis is None or self.ndim == 1
-        if name not in ("sum", "prod", "mean", "var", "std", "any", "all", "count_nonzero") or axis not in (None, 0):
+        if name not in ("sum", "prod", "mean", "var", "std", "any", "all", "count_nonzero") or axis not in (
+            None,
+            self.axis,
+        ):
             return ops.reduce(name, self.gather(), axis, keepdims, dtype, correction)
         axes = None if over_all else tuple(range(self.mask.ndim))
 
         def total(name: str, values: Any, dtype: Any = None) -> Any:
-            neutral = ops.full(values.shape, name in ("prod", "all"), values._dtype)
-            return ops.reduce(name, ops.blend(neutral, self.mask, values), axes, False, dtype)
+            neutral = ops.full((), name in ("prod", "all"), values._dtype)
+            return ops.reduce(name, self._blend(values, neutral), axes, False, dtype)
 
         if name in ("mean", "var", "std"):
             dtype = ops.reduce("mean", self.values, dtype=dtype)._dtype
@@ -89,16 +98,18 @@ class Selection:
             result = (ops.elementwise("sqrt", result) if name == "std" else result).astype(dtype)
         else:
             result = total(name, self.values, dtype)
-        return views.expand_dims(result, tuple(range(self.ndim - result.ndim))) if keepdims else result
+        return views.expand_dims(result, range(self.ndim) if over_all else self.axis) if keepdims else result
 
     def astype(self, dtype: Any) -> "Selection":
-        return Selection(ops.copy(self.values, dtype), self.mask)
+        return Selection(ops.copy(self.values, dtype), self.mask, self.axis)
 
     def gather(self) -> Any:
         """The selection as an array, which it can be only if the mask is the same on every call."""
         if not graph().is_constant(self.mask):
             self._refuse()
-        return views.index(self.values, self.mask.concrete("index").nonzero())
+        positions = self.mask.concrete("index").reshape(-1).nonzero()[0]
+        rows = views.reshape(self.values, (math.prod(self.mask.shape), *self.values.shape[self.mask.ndim :]))
+        return views.moveaxis(ops.take(rows, positions, 0), 0, self.axis)
 
     def _refuse(self) -> NoReturn:
         refuse("index: the shape of a selection by mask depends on its values", "Use np.where")

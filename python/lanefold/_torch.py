@@ -1,5 +1,6 @@
 """Traced torch tensors, whose operators and methods follow PyTorch. This is imported only once a tensor is seen."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lanefold._array import Elements, as_mask, define_operators, is_contiguous, operand
+from lanefold._array import Elements, define_operators, is_contiguous, operand
 from lanefold._functions import pooling
 from lanefold._native import Array, Memory, ops, views
 from lanefold._numpy.manipulation import cut
@@ -100,10 +101,10 @@ class TensorTracer(Elements):
         is_mixed = arrays and int in map(type, items)
         if is_reversed or is_mixed or any(getattr(array, "_type", None) in ("bool", "uint8") for array in arrays):
             refuse("index: this subscript of a tensor is not supported", _REMEDY)
-        return views.index(self, key)
+        return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if as_mask(key) is None:
+        if getattr(key, "_type", None) != "bool":
             self[key]
         super().__setitem__(key, value)
 
@@ -172,7 +173,7 @@ def _common_type(*operands: Any) -> Any:
 
     def hollow(value: Any) -> Any:
         if isinstance(value, Array):
-            return torch.empty((1,) * min(value.ndim, 1), dtype=getattr(torch, value._type), device="meta")
+            return torch.empty((1,) * min(value.ndim, 1), dtype=getattr(torch, value._type), device="cpu")
         number = value.value if type(value) is Number else value
         return number.item() if hasattr(number, "item") else number
 
@@ -330,11 +331,14 @@ def _gelu(input: Any, approximate: str = "none") -> Any:
 
 _FLOAT_FUNCTIONS = {
     name: name
-    for name in ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "reciprocal", "rsqrt", "sigmoid", "silu", "sin", "sinh", "sqrt", "tan", "tanh", "atan2", "hypot", "copysign", "logaddexp"]
+    for name in (
+        "acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt"
+        " sigmoid silu sin sinh sqrt tan tanh atan2 hypot copysign logaddexp"
+    ).split()
 }
 _BINARY_FLOAT_FUNCTIONS = ("atan2", "hypot", "copysign", "logaddexp")
-_UNARY = {name: name for name in ["abs", "ceil", "floor", "isfinite", "isinf", "isnan", "logical_not", "relu", "round", "square", "trunc"]}
-_BINARY = {name: name for name in ["add", "fmod", "logical_and", "logical_or", "matmul", "maximum", "minimum", "pow", "remainder"]}
+_UNARY = {name: name for name in "abs ceil floor isfinite isinf isnan logical_not relu round square trunc".split()}
+_BINARY = {name: name for name in "add fmod logical_and logical_or matmul maximum minimum pow remainder".split()}
 _BINARY |= {"sub": "subtract", "mul": "multiply", "div": "divide", "eq": "equal", "ne": "not_equal"}
 _BINARY |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _VIEWS: dict[str, Callable[..., Any]] = {
@@ -347,6 +351,7 @@ _VIEWS: dict[str, Callable[..., Any]] = {
     "flatten": _flatten,
     "split": _split,
     "chunk": lambda input, chunks, dim=0: _split(input, -(-input.shape[dim] // chunks), dim),
+    "detach": lambda input: input[...],
     "numel": lambda input: math.prod(input.shape),
 }
 _OTHERS: dict[str, Callable[..., Any]] = {
@@ -361,7 +366,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "zeros_like": _like(0),
     "ones_like": _like(1),
     "full_like": lambda input, fill_value, *, dtype=None: _like(fill_value)(input, dtype=dtype),
-    **{name: _reduction(name) for name in ["sum", "prod", "mean", "any", "all", "argmax", "argmin", "logsumexp"]},
+    **{name: _reduction(name) for name in "sum prod mean any all argmax argmin logsumexp".split()},
     **{f"a{name}": _reduction(name) for name in ("max", "min")},
     **{name: _extreme(name) for name in ("max", "min")},
     **{name: _spread(name) for name in ("var", "std")},
@@ -395,6 +400,9 @@ def _define() -> None:
         implements(name, "torch.nn.functional")(function)
     _function("softmax", _softmax(log=False), everywhere)
     _function("log_softmax", _softmax(log=True), everywhere)
+    # What `torch.nn.Module` and `torch.nn.functional` ask before they call a function.
+    for name in ("_is_tracing", "_get_tracing_state", "is_grad_enabled"):
+        implements(name, "torch._C", creates=True)(functools.partial(_setting, getattr(torch._C, name)))
     implements("where", "torch")(_where)
     implements("arange", "torch", creates=True)(_arange)
     for name in ("float", "double", "half", "bfloat16", "int", "long", "bool"):

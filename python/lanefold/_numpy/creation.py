@@ -195,5 +195,5 @@ def _inquiry(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*pin_all(tuple(map(hollow, args))))
 
 
-for _name in ["shape", "ndim", "size", "result_type", "can_cast", "isscalar", "iscomplexobj", "isrealobj"]:
+for _name in "shape ndim size result_type can_cast isscalar iscomplexobj isrealobj".split():
     implements(_name)(_inquiry(getattr(np, _name)))

@@ -15,7 +15,7 @@ from lanefold._tracing.trace import refuse
 
 def _listed(values: Any) -> list[Any]:
     """One value, or each of a sequence's."""
-    return list(values) if is_sequence(values) or getattr(values, "ndim", 0) else [values]
+    return list(values) if is_sequence(values) or getattr(values, "ndim", 0) > 0 else [values]
 
 
 @implements("reshape")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lanefold._array import asarray, elementwise
+from lanefold._array import asarray, elementwise, require_none
 from lanefold._native import ops, views
 from lanefold._numpy.table import implements, into
 from lanefold._selection import Selection
-from lanefold._tracing.trace import current, refuse
+from lanefold._tracing.trace import refuse
 
 
 def reduce(name: str, a: Any, axis: Any, keepdims: bool, dtype: Any = None, correction: float = 0) -> Any:
@@ -65,20 +65,16 @@ def _extreme(name: str, step: str) -> Callable[..., Any]:
 
 
 def _position(name: str) -> Callable[..., Any]:
-    def function(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         if type(axis) is tuple:
             raise TypeError(f"{name}: axis must be an integer, not {axis}")
-        if name.startswith("nan"):
-            is_empty = ops.reduce("any", reduce("all", elementwise("isnan", a), axis, False))
-            current().effects.insert(0, (_raise_all_nan, (name, is_empty)))
-        return into(out, name, reduce(name, a, axis, keepdims))
+        if name.startswith("nan") and "float" in (a := asarray(a))._type:
+            is_nan = elementwise("isnan", a)
+            require_none(reduce("all", is_nan, axis, False), ValueError, f"{name}: a slice holds only NaN")
+            a = ops.where(is_nan, -math.inf if name.endswith("max") else math.inf, a)
+        return into(out, name, reduce(name.removeprefix("nan"), a, axis, keepdims))
 
     return function
-
-
-def _raise_all_nan(name: str, is_empty: object) -> None:
-    if is_empty:
-        raise ValueError(f"{name}: a slice holds only NaN")
 
 
 def _truth(name: str) -> Callable[..., Any]:
@@ -148,13 +144,8 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         weights = views.moveaxis(weights.reshape(-1, *[1] * (a.ndim - 1)), 0, axis)
     dtype = ops.result_type([a, weights] if a.dtype.kind == "f" else [a, weights, np.float64(0)])
     total = reduce("sum", weights, axis, keepdims, dtype)
-    current().effects.insert(0, (_raise_zero_weights, (ops.reduce("any", total == 0),)))
+    require_none(total == 0, ZeroDivisionError, "average: the weights sum to zero")
     return reduce("sum", a.astype(dtype) * weights, axis, keepdims) / total
-
-
-def _raise_zero_weights(is_zero: object) -> None:
-    if is_zero:
-        raise ZeroDivisionError("average: the weights sum to zero")
 
 
 @implements("cov")

@@ -158,7 +158,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if not cases or any(ops.result_type([condition]) != np.bool for condition, _ in cases):
         refuse("select: only a list of one or more masks is supported")
     last = ops.copy(default, ops.result_type([*choicelist, default]))
-    return functools.reduce(lambda rest, case: ops.where(*case, rest), reversed(cases), last)
+    return functools.reduce(lambda rest, case: ops.where(case[0], case[1], rest), reversed(cases), last)
 
 
 @implements("sinc")

@@ -1,7 +1,6 @@
 """The items of outside dicts, lists and tuples: reads are recorded, and changes are held back."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any
 
@@ -69,8 +68,7 @@ class DictItems(MutableMapping[Any, Any]):
         if value is not MISSING:
             return value
         if hasattr(type(self._real), "__missing__"):
-            kind = defaultdict if isinstance(self._real, defaultdict) else type(self._real)
-            refuse(f"dict: a key that a {kind.__name__} lacks cannot be tracked", "Add the key first")
+            refuse(f"dict: a key that a {type(self._real).__name__} lacks cannot be tracked", "Add the key first")
         raise KeyError(key)
 
     def __contains__(self, key: object) -> bool:

@@ -25,7 +25,11 @@ CREATORS: set[Callable[..., Any]] = set()
 """The implementations that are used even if no argument is a traced array."""
 
 _IMPURE = frozenset(
-    ["breakpoint", "compile", "eval", "exec", "globals", "id", "input", "__import__", "from_dlpack", "frombuffer", "fromfile", "fromregex", "genfromtxt", "geterr", "load", "loadtxt", "memmap", "save", "savetxt", "savez", "savez_compressed", "seterr", "seterrcall", "set_printoptions", "may_share_memory", "shares_memory"]
+    (
+        "breakpoint compile eval exec globals id input __import__ from_dlpack frombuffer fromfile fromregex"
+        " genfromtxt geterr load loadtxt memmap save savetxt savez savez_compressed seterr seterrcall"
+        " set_printoptions may_share_memory shares_memory"
+    ).split()
 )
 
 
@@ -33,12 +37,11 @@ def _module_of(value: Any) -> str | None:
     if isinstance(value, types.ModuleType):
         return value.__name__
     if isinstance(value, types.FunctionType):
-        # A library's decorator may close over a function of the user's.
         module: str | None = value.__globals__.get("__name__")
-        return None if value.__closure__ and package_of(module) in GENERIC_MODULES else module
+        # What a library's decorator returns has the library's globals, but the name of the user's module.
+        return module if is_library(value.__module__) else None
     if isinstance(value, types.BuiltinFunctionType):
-        owner = value.__self__
-        return value.__module__ if owner is None or isinstance(owner, types.ModuleType) else _module_of(owner)
+        return value.__module__ or _module_of(value.__self__)
     if isinstance(value, np.ufunc):
         return None if all("O" in signature for signature in value.types) else "numpy"
     is_numpys = type(value) is type(np.sum) or type(value).__module__ == type(np.mgrid).__module__
@@ -70,10 +73,9 @@ class Library(Instance):
 def stand_in(outside: "Outside", value: Any) -> Any:
     """What stands for something that a library `defines`."""
     package = package_of(_module_of(value))
-    if callable(value) and package in GENERIC_MODULES and getattr(value, "__name__", "") not in _IMPURE:
-        return _BUILTINS.get(value, value)
-    if callable(value) and package == "lanefold":
-        return value
+    takes_stand_ins = package in GENERIC_MODULES or package == "lanefold"
+    if callable(value) and takes_stand_ins and getattr(value, "__name__", "") not in _IMPURE:
+        return REPLACEMENTS.get(value, value)
     return outside.adopt(Library(outside, type(value), outside.script.constant(value), value))
 
 
@@ -108,9 +110,9 @@ def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if name in _IMPURE:
         refuse_native(name, None)
     is_elementwise = isinstance(function, np.ufunc) or getattr(function, "__module__", None) == "math"
-    if is_elementwise and not kwargs and Number in map(type, args):
-        if all(type(operand) is Number or is_constant_number(operand) for operand in args):
-            return derive(function, *args)
+    are_numbers = all(type(operand) is Number or is_constant_number(operand) for operand in args)
+    if is_elementwise and are_numbers and not kwargs and Number in map(type, args):
+        return derive(function, *args)
     return _call_on_constants(function, args, kwargs)
 
 
@@ -196,10 +198,11 @@ def _extreme(builtin: Callable[..., Any], comparison: str) -> Callable[..., Any]
     return choose
 
 
-_BUILTINS: dict[object, Callable[..., Any]] = {
+REPLACEMENTS: dict[object, Callable[..., Any]] = {
     builtins.isinstance: is_instance,
     builtins.issubclass: lambda kind, base: issubclass(real_class(kind), real_class(base)),
     builtins.print: _print,
     builtins.max: _extreme(max, "greater"),
     builtins.min: _extreme(min, "less"),
 }
+"""The functions that traced code calls in place of these, whatever the arguments."""

@@ -84,6 +84,8 @@ def is_constant_number(value: object) -> bool:
 
 def derive(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`, for a pure function of numbers and constants, computed again on each call."""
+    if all(operand._pinned for operand in operands if type(operand) is Number):
+        return function(*pin_all(operands))
     trace = current()
     key = (function, *(operand.slot if type(operand) is Number else repr(operand) for operand in operands))
     if key not in trace.derived:
@@ -120,11 +122,11 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[N
 
 
 def _define_operators() -> None:
-    arithmetic = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+    arithmetic = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
     for name, function in {"divmod": divmod, **{name: getattr(operator, f"__{name}__") for name in arithmetic}}.items():
         setattr(Number, f"__{name}__", _binary(function, reflected=False))
         setattr(Number, f"__r{name}__", _binary(function, reflected=True))
-    for name in ["lt", "le", "gt", "ge", "eq", "ne"]:
+    for name in "lt le gt ge eq ne".split():
         setattr(Number, f"__{name}__", _binary(getattr(operator, name), reflected=False))
     for unary in (operator.neg, operator.pos, operator.invert, abs, round, math.floor, math.ceil, math.trunc):
         setattr(Number, f"__{unary.__name__}__", lambda self, *digits, unary=unary: derive(unary, self, *digits))

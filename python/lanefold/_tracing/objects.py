@@ -7,7 +7,7 @@ import sys
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanefold._native import MISSING, Dispatcher
 from lanefold._tracing.containers import DictItems, ListItems, Reference
@@ -34,6 +34,11 @@ def find_in_class(kind: type, name: str, after: type | None = None) -> tuple[typ
 def _is_field(member: object) -> bool:
     """Whether `member` reads a part of an instance with no Python code, as slots and named tuples' fields do."""
     return isinstance(member, _FIELDS) or type(member).__name__ == "_tuplegetter"
+
+
+def _is_ours(member: object) -> bool:
+    """Whether `member` is one of the package's own functions, which like NumPy's ufuncs do not bind."""
+    return isinstance(member, Dispatcher) and member.__module__ == "lanefold"
 
 
 class Instance(Model):
@@ -102,11 +107,12 @@ class Instance(Model):
             return self.outside.constant(member.fget)(self.proxy)
         if isinstance(member, classmethod):
             return types.MethodType(self.outside.constant(member.__func__), self.outside.constant(self.kind))
-        if isinstance(member, types.FunctionType | Dispatcher):
+        binder = getattr(type(member), "__get__", None)
+        if binder is None or isinstance(member, staticmethod | functools.partial) or _is_ours(member):
+            return found
+        if isinstance(binder, NATIVE_METHODS) or isinstance(member, Dispatcher):
             return types.MethodType(found, self.proxy)
-        if hasattr(type(member), "__get__") and not isinstance(member, staticmethod | functools.partial):
-            return found.__get__(self.proxy, self.outside.constant(self.kind))
-        return found
+        return found.__get__(self.proxy, self.outside.constant(self.kind))
 
     def _field(self, name: str) -> Any:
         if name not in self.fields:
@@ -136,7 +142,10 @@ class Instance(Model):
             return functools.partial(_BY_IDENTITY[name], self.proxy)
 
         def untracked(*args: object, **kwargs: object) -> None:
-            refuse_native(f"{self.kind.__name__}.{name}", self.kind.__module__)
+            # A compiled function has a name and a module of its own.
+            real = self.real if name == "__call__" else None
+            called = getattr(real, "__qualname__", f"{self.kind.__name__}.{name}")
+            refuse_native(called, getattr(real, "__module__", self.kind.__module__))
 
         return untracked
 
@@ -182,7 +191,7 @@ _BY_IDENTITY: dict[str, Callable[..., Any]] = {
 }
 
 
-def refuse_native(name: str, module: str | None) -> None:
+def refuse_native(name: str, module: str | None) -> NoReturn:
     """Abandons the trace at a call of code that cannot be followed."""
     if "random" in (module or ""):
         refuse(f"{name}: random numbers would be drawn only once", "Draw them outside, and pass them in")
@@ -225,7 +234,7 @@ class Module(Instance):
     """A module of the user's, whose attributes are the globals of its functions."""
 
     @property
-    def attributes(self) -> MutableMapping[str, Any]:  # type: ignore[override]
+    def attributes(self) -> MutableMapping[str, Any]:
         names = self.outside.globals_of(vars(self.real))
         names.settle()
         return names.source
@@ -243,6 +252,7 @@ class Function(Instance):
         real, outside = self.real, self.outside
         assert self.slot is not None
         outside.script.require_is(outside.script.attribute(self.slot, "__code__"), real.__code__)
+        outside.note_code(real.__code__)
         closure = tuple(map(outside.cell_of, real.__closure__ or ()))
         defaults = real.__defaults__ and self._field("__defaults__")
         copy = types.FunctionType(real.__code__, outside.globals_of(real.__globals__), None, defaults, closure)

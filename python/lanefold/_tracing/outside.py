@@ -1,6 +1,7 @@
 """Chooses the stand-in for each value that a traced function reads, and records the checks that keep it current."""
 
 import functools
+import opcode
 import sys
 import types
 from collections.abc import Callable, MutableMapping
@@ -20,18 +21,32 @@ from lanefold._tracing.values import is_library, is_plain_class, is_value
 _CACHED_FUNCTION = type(functools.cache(id))
 
 
+class History:
+    """What the earlier traces of a function have shown."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[int, object] = {}
+        """The outside numbers that they read, by their order; `MISSING` for one that has changed."""
+        self.compares_identity = False
+        """Whether its code has an `is`, so that it may matter which arrays are the same object."""
+
+
 class Outside:
     """Everything outside one traced function, as far as it has been read."""
 
-    def __init__(self, trace: Trace, numbers_seen: dict[int, object]) -> None:
-        """`numbers_seen` has, by slot, the outside number that the function's last trace found there."""
+    def __init__(self, trace: Trace, history: History) -> None:
         self.trace = trace
         self.script = trace.script
         trace.constant = self.constant
         self.once: list[tuple[Callable[..., object], Any, Any]] = []
         """Changes to make if this trace succeeds, and never again."""
-        self._numbers_seen = numbers_seen
+        self._history = history
+        self._arrays: dict[int, tuple[int, Any]] = {}
+        self.repeats_an_array = False
+        """Whether one array was reached twice, and given two stand-ins."""
+        self._numbers_read = 0
         self._models: list[Model] = []
+        self._alive: list[object] = []
         self._mutable: dict[int, tuple[int, Any]] = {}
         self._constants: dict[int, tuple[object, Any]] = {}
         self._globals: dict[int, Globals] = {}
@@ -42,9 +57,11 @@ class Outside:
     def stand_in(self, slot: int, value: Any, arguments: bool = False) -> Any:
         """What stands for `value`, which each call finds in `slot`: among its arguments, or else in outside state."""
         kind, script = type(value), self.script
-        if kind is np.ndarray:
+        # The tables go by `id`, which only a live object keeps to itself.
+        self._alive.append(value)
+        if kind is np.ndarray or ("torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)):
             return self._array(slot, value)
-        if is_scalar(value) if arguments or kind not in (int, float) else self._has_changed(slot, value):
+        if is_scalar(value) if arguments or kind not in (int, float) else self._has_changed(value):
             return Number(slot, value)
         if issubclass(kind, tuple) and is_plain_class(kind) and (arguments or not is_value(value)):
             return self._tuple(slot, value, arguments)
@@ -60,10 +77,6 @@ class Outside:
         if _has_identity(value):
             script.require_is(slot, value)
             return self.constant(value)
-        if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-            from lanefold._torch import tensor_input
-
-            return tensor_input(slot, value)
         return self._object(slot, value, arguments)
 
     def constant(self, value: Any) -> Any:
@@ -93,14 +106,36 @@ class Outside:
         model = Function if kind is types.FunctionType else Class if isinstance(value, type) else Module
         return self.adopt(model(self, kind, slot, value))
 
-    def _has_changed(self, slot: int, value: object) -> bool:
-        """Whether an outside number is a counter or the like. The others make better code as constants."""
-        seen = self._numbers_seen.setdefault(slot, value)
-        if seen != value:
-            self._numbers_seen[slot] = MISSING
-        return seen != value
+    def _has_changed(self, value: object) -> bool:
+        """Whether an outside number seems to be a counter or the like. The others make better code as constants."""
+        self._numbers_read += 1
+        has_changed = self._history.numbers.setdefault(self._numbers_read, value) != value
+        if has_changed:
+            self._history.numbers[self._numbers_read] = MISSING
+        return has_changed
 
-    def _array(self, slot: int, array: np.ndarray[Any, Any]) -> Any:
+    def note_code(self, code: types.CodeType) -> None:
+        """Looks at code that is about to run. A test for `None` in a condition compiles to no `is`."""
+        self._history.compares_identity |= opcode.opmap["IS_OP"] in code.co_code[::2]
+        for constant in code.co_consts:
+            if type(constant) is types.CodeType:
+                self.note_code(constant)
+
+    def _array(self, slot: int, array: Any) -> Any:
+        if id(array) not in self._arrays:
+            self._arrays[id(array)] = (slot, self._input(slot, array))
+        elif self._history.compares_identity:
+            self.script.require_same(slot, self._arrays[id(array)][0])
+        else:
+            self.repeats_an_array = True
+            return self._input(slot, array)
+        return self._arrays[id(array)][1]
+
+    def _input(self, slot: int, array: Any) -> Any:
+        if type(array) is not np.ndarray:
+            from lanefold._torch import tensor_input
+
+            return tensor_input(slot, array)
         memory = Memory.of(array)
         if memory is None:
             self.script.require_type(slot, np.ndarray)
@@ -212,7 +247,8 @@ class Outside:
         for model in self._models:
             if isinstance(items := getattr(model, "items", None), ListItems) and items.appended:
                 items.settle()
-        self.script.require_distinct([slot for slot, _ in self._mutable.values()])
+        objects = self._mutable | self._arrays if self._history.compares_identity else self._mutable
+        self.script.require_distinct([slot for slot, _ in objects.values()])
 
     def release(self) -> None:
         """Breaks the cycles among stand-ins, which would keep the caller's arrays alive until a collection."""

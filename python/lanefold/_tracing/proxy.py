@@ -52,12 +52,14 @@ class Proxy:
 _MODEL = Proxy.__dict__["model"]
 model_of: Callable[[Any], Model] = _MODEL.__get__
 
-_OPERATORS = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 _SPECIAL_NAMES = frozenset(
     f"__{name}__"
     for name in (
-        *["call", "getitem", "setitem", "delitem", "len", "iter", "next", "reversed", "contains", "bool", "hash", "eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs"],
-        *["invert", "int", "float", "complex", "index", "round", "enter", "exit", "repr", "str", "format", "dir", "instancecheck", "subclasscheck"],
+        *(
+            "call getitem setitem delitem len iter next reversed contains bool hash eq ne lt le gt ge neg pos abs"
+        ).split(),
+        *("invert int float complex index round enter exit repr str format dir instancecheck subclasscheck").split(),
         *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
     )
 )

@@ -1,13 +1,13 @@
 """Traces one call from start to end."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 from lanefold._native import Array, Graph, Options, Regions, Script, Specialisation, UnsupportedError, ops, views
-from lanefold._tracing.outside import Outside
+from lanefold._tracing.outside import History, Outside
 from lanefold._tracing.results import Results
 from lanefold._tracing.trace import ACTIVE, Trace, current, refuse
 
@@ -20,6 +20,13 @@ class Abandoned(Exception):
         """What recognises the calls that would end the same way, if that can be told from the checks so far."""
 
 
+class _Attempt(NamedTuple):
+    """How to trace a call, from what its earlier traces found."""
+
+    regions: Regions | None
+    through_copy: bool
+
+
 class Specialiser:
     """Makes the specialisations of one function."""
 
@@ -29,45 +36,48 @@ class Specialiser:
         self.options = options
         self.owns_out = owns_out
         self.heeds_errstate = heeds_errstate
-        self._numbers_seen: dict[int, object] = {}
+        self._history = History()
 
     def specialise(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
-        """Traces and compiles a call. It is traced again if it turns out to write to arrays that overlap."""
-        try:
-            outcome = self._trace(args, kwargs, None, through_copy=False)
-        except UnsupportedError as overlap:
-            if self.owns_out or kwargs.get("out") is None:
-                raise Abandoned(None) from overlap
-            outcome = self._trace(args, kwargs, None, through_copy=True)
-        if isinstance(outcome, Regions):
-            outcome = self._trace(args, kwargs, outcome, through_copy=False)
-        assert isinstance(outcome, Specialisation)
-        return outcome
+        """Traces and compiles a call. It is traced again if it turns out to matter that some arrays are shared."""
+        attempt: Specialisation | _Attempt = _Attempt(None, through_copy=False)
+        while isinstance(attempt, _Attempt):
+            script = Script(args, kwargs)
+            trace = Trace(script, Graph(script, attempt.regions))
+            outside, token = Outside(trace, self._history), ACTIVE.set(trace)
+            try:
+                attempt = self._trace(outside, args, kwargs, attempt)
+            finally:
+                ACTIVE.reset(token)
+                trace.graph.refusal = None
+                outside.release()
+        return attempt
 
-    def _trace(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], regions: Regions | None, through_copy: bool
-    ) -> Specialisation | Regions:
-        script = Script(args, kwargs)
-        trace = Trace(script, Graph(script, regions))
-        outside, token = Outside(trace, self._numbers_seen), ACTIVE.set(trace)
+    def _trace(self, outside: Outside, args: tuple[Any, ...], kwargs: dict[str, Any], attempt: _Attempt) -> Specialisation | _Attempt:
+        script, graph = outside.script, outside.trace.graph
         try:
-            try:
-                result = self._run(outside, args, kwargs, through_copy)
-            except Exception as error:
-                raise Abandoned(Specialisation(script, args, None)) from (trace.graph.refusal or error)
-            if overlaps := trace.graph.overlaps():
-                return overlaps
-            try:
-                body = Results(trace).compile(result, self.options)
-            except UnsupportedError as error:
-                raise Abandoned(Specialisation(script, args, None)) from error
-            for change, *operands in outside.once:
-                change(*operands)
-            return Specialisation(script, args, body)
-        finally:
-            ACTIVE.reset(token)
-            trace.graph.refusal = None
-            outside.release()
+            result = self._run(outside, args, kwargs, attempt.through_copy)
+        except Exception as error:
+            raise Abandoned(Specialisation(script, args, None)) from (graph.refusal or error)
+        if outside.repeats_an_array and self._history.compares_identity:
+            return attempt
+        try:
+            regions = graph.overlaps()
+        except UnsupportedError as error:
+            if self.owns_out or kwargs.get("out") is None or attempt.through_copy:
+                raise Abandoned(None) from error
+            return _Attempt(None, through_copy=True)
+        if regions is not None:
+            if attempt.regions is not None:
+                raise Abandoned(None) from UnsupportedError("jit: the arrays that overlap differ from trace to trace")
+            return _Attempt(regions, attempt.through_copy)
+        try:
+            body = Results(outside.trace).compile(result, self.options)
+        except UnsupportedError as error:
+            raise Abandoned(Specialisation(script, args, None)) from error
+        for change, *operands in outside.once:
+            change(*operands)
+        return Specialisation(script, args, body)
 
     def _run(self, outside: Outside, args: tuple[Any, ...], kwargs: dict[str, Any], through_copy: bool) -> Any:
         if self.heeds_errstate:

@@ -42,7 +42,11 @@ def graph() -> Graph:
 
 def refuse(reason: str, remedy: str = "Move it out of the jitted function") -> NoReturn:
     """Abandons the trace, even if the function catches the exception."""
-    error = UnsupportedError(f"{reason}. {remedy}")
+    # A local name for the error would form a cycle with its traceback, and keep the caller's arrays alive.
+    raise _remembered(UnsupportedError(f"{reason}. {remedy}"))
+
+
+def _remembered(error: UnsupportedError) -> UnsupportedError:
     if (trace := ACTIVE.get()) and trace.graph.refusal is None:
         trace.graph.refusal = error
-    raise error
+    return error

@@ -1,6 +1,7 @@
 """Tells the objects that traced code may hold as they are from those that need a stand-in."""
 
 import enum
+import sys
 import types
 
 import numpy as np
@@ -11,14 +12,16 @@ _IMMUTABLE = frozenset(
 _IMMUTABLE_NAMES = frozenset(
     {"numpy.finfo", "numpy.iinfo", "torch.dtype", "torch.device", "torch.finfo", "torch.iinfo", "torch.memory_format"}
     | {"decimal.Decimal", "fractions.Fraction", "re.Pattern", "types.GenericAlias", "types.UnionType"}
-    | {"logging.Logger", "logging.RootLogger", "_io.TextIOWrapper", "_operator.itemgetter", "operator.itemgetter"}
+    | {"logging.Logger", "logging.RootLogger", "operator.itemgetter"}
 )
 
 GENERIC_MODULES = frozenset(
-    ["builtins", "operator", "_operator", "itertools", "functools", "_functools", "collections", "numbers", "typing", "warnings", "logging", "abc"]
+    (
+        "builtins operator _operator itertools functools _functools collections numbers typing warnings logging abc"
+    ).split()
 )
 """Their functions and classes reach an object only through its special methods, and so can be given stand-ins."""
-NUMERIC_MODULES = frozenset(["math", "cmath", "numpy", "scipy", "ml_dtypes", "torch", "lanefold"])
+NUMERIC_MODULES = frozenset("math cmath numpy scipy ml_dtypes torch lanefold".split())
 """Their functions are known by name, or else are pure."""
 
 
@@ -43,7 +46,7 @@ def is_library(module: str | None) -> bool:
 def is_value(value: object) -> bool:
     """Whether `value` is immutable all the way down, and has no code of the user's."""
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in _IMMUTABLE or value is sys.stdout or value is sys.stderr:
         return True
     if kind is tuple or kind is frozenset or (issubclass(kind, tuple) and is_plain_class(kind)):
         return all(map(is_value, value))  # type: ignore[call-overload]

@@ -62,10 +62,8 @@ pub struct Memory {
     /// The type, shape and strides.
     pub layout: Layout,
     /// The address of the element at index zero.
-    #[pyo3(get)]
     pub address: usize,
     /// Whether the array allows writes.
-    #[pyo3(get)]
     pub writable: bool,
 }
 
@@ -85,23 +83,6 @@ impl Memory {
         };
         let class = class.unbind();
         Ok(described.map(|(layout, data, writable)| Self { class, library, layout, address: data as usize, writable }))
-    }
-
-    /// The first address of the elements, and the one past their last.
-    #[getter]
-    fn span(&self) -> (i64, i64) {
-        let span = self.layout.span();
-        (self.address as i64 + span.start, self.address as i64 + span.end)
-    }
-
-    #[getter]
-    fn dtype(&self) -> Dtype {
-        Dtype(self.layout.dtype)
-    }
-
-    /// Whether both arrays have each element at the same address.
-    fn coincides(&self, other: &Self) -> bool {
-        self.address == other.address && self.layout == other.layout
     }
 }
 

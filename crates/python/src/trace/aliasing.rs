@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lanefold_graph::{
-    Error, ErrorKind, Index, Operand, Result, Tuple, View, broadcast_shapes, resolve_axis, resolve_shape,
+    Error, ErrorKind, Index, Result, Tuple, View, broadcast_shapes, resolve_axis, resolve_shape,
 };
 use pyo3::prelude::*;
 
@@ -59,7 +59,7 @@ pub mod views {
         })
     }
 
-    /// `x[subscript] = value`, or without a subscript `x[...] = value`.
+    /// `x[subscript] = value` for a subscript without arrays, or with none `x[...] = value`.
     #[pyfunction]
     #[pyo3(signature = (x, value, subscript=None))]
     fn assign(py: Python<'_>, x: Tensor, value: Value, subscript: Option<Subscript>) -> PyResult<()> {
@@ -67,11 +67,6 @@ pub mod views {
             let (Tensor(x), mut part) = (x, None);
             if let Some(subscript) = subscript {
                 let indices = subscript.indices(state)?;
-                if subscript.arrays().next().is_some() {
-                    let (base, value) = (state.read(&x)?, state.operand(&value)?);
-                    let updated = state.builder.assign(base, &indices, value)?;
-                    return state.write(&x, Operand::Node(updated));
-                }
                 part = Some(state.view(&x, x.lens.with_view(x.lens.view().index(&indices)?))?);
             }
             let target = part.as_ref().unwrap_or(&x);

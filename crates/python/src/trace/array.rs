@@ -214,10 +214,7 @@ impl Item {
         } else if item.is(py.Ellipsis()) {
             Index::Ellipsis
         } else {
-            let converted = python_side(py, intern!(py, "index_item"))?.call1((item,))?;
-            return converted
-                .cast::<Array>()
-                .map_or_else(|_| Self::new(&converted), |a| Ok(Self::Array(a.get().0.clone())));
+            return Ok(Self::Array(item.cast::<Array>()?.get().0.clone()));
         }))
     }
 }

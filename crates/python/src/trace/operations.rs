@@ -326,12 +326,6 @@ pub mod ops {
         compute_on(py, [x, indices], Order::RowMajor, |b, [x, indices]| b.take_along_axis(x, indices, axis))
     }
 
-    /// `x` with `value` wherever `mask`, which covers its leading axes, is true.
-    #[pyfunction]
-    fn blend(py: Python<'_>, x: Tensor, mask: Tensor, value: Value) -> PyResult<Alias> {
-        compute(py, &[x.into(), mask.into(), value], ROW_MAJOR, |b, x| b.blend(node_of(x[0]), node_of(x[1]), x[2]))
-    }
-
     /// An array of `value`. It is of `like`'s kind, and has its axes in `order`, or else as those of `like` lie.
     #[pyfunction]
     #[pyo3(signature = (shape, value, dtype, like=None, order=None))]
