@@ -19,12 +19,6 @@ mod programs;
 mod samples;
 
 pub use case::Case;
-use lanefold_kernel::Features;
-pub use operations::{arithmetic, conversions, memory, shuffles};
+pub use operations::{arithmetic, conversions, memory, products, shuffles};
 pub use programs::{program, programs};
 pub use samples::{matmul, softmax};
-
-/// The cases of every suite.
-pub fn all(features: Features) -> impl Iterator<Item = Case> {
-    [arithmetic, conversions, memory, shuffles, programs].into_iter().flat_map(move |suite| suite(features))
-}

@@ -115,9 +115,9 @@ pub fn arithmetic(features: Features) -> Vec<Case> {
             }
         });
     }
-    products(&mut suite);
     suite.rounds = 2;
     pairs(&mut suite);
+    suite.cases.extend(products(features));
     suite.cases
 }
 
@@ -148,6 +148,17 @@ fn pairs(suite: &mut Suite) {
             });
         }
     }
+    for elem in [I32, F32] {
+        let any = move |random: &mut SmallRng| awkward(elem, random);
+        suite.add("Not of a comparison", elem, elem, |draft, ty| {
+            for op in Compare::ALL.into_iter().filter(|op| op.takes(elem)) {
+                with_operands(draft, ty, [&any; 2], |draft, [a, b]| {
+                    let mask = draft.compare(op, a, b);
+                    draft.unary(Unary::Not, mask)
+                });
+            }
+        });
+    }
     for elem in [I16, I32, I64, F32, F64] {
         let often_zero = move |random: &mut SmallRng| if random.random() { 0 } else { awkward(elem, random) };
         suite.add("Select of an operation", elem, elem, |draft, ty| {
@@ -162,8 +173,9 @@ fn pairs(suite: &mut Suite) {
     }
 }
 
-fn products(suite: &mut Suite) {
-    let features = suite.features;
+/// The part of [`arithmetic`] that has fused and packed sums of products.
+pub fn products(features: Features) -> Vec<Case> {
+    let mut suite = Suite::new(features, ROUNDS);
     for elem in [F32, F64].into_iter().filter(|_| features.fma) {
         let any = move |random: &mut SmallRng| awkward(elem, random);
         for negated in [None, Some(0), Some(1), Some(2)] {
@@ -189,6 +201,7 @@ fn products(suite: &mut Suite) {
             with_operands(draft, ty, [&packed; 2], |draft, [a, b]| draft.pure(Op::Dot(dot, sum, a, b), result))
         });
     }
+    suite.cases
 }
 
 /// Changes of type, and moves between lanes and `Index`.
@@ -296,6 +309,8 @@ fn patterns(count: usize, lanes: usize, random: &mut SmallRng) -> Vec<Vec<u8>> {
         patterns.push((0..lanes).map(|at| (pick(at) % (2 * count)) as u8).collect());
     };
     add(&mut |at| count - 1 - at % count);
+    add(&mut |at| 3 * at);
+    add(&mut |at| if at < lanes / 2 { at } else { count + 3 * at % count });
     for unit in (0..=count.ilog2()).map(|power| 1 << power) {
         add(&mut |at| at + unit);
         if lanes < count {

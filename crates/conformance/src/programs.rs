@@ -21,7 +21,15 @@ struct Generator {
 
 /// Enough random programs for every run of the tests.
 pub fn programs(features: Features) -> Vec<Case> {
-    (0..24).map(|seed| program(features, seed)).collect()
+    (0..24).map(|seed| program(features, seed)).chain([crowd(features)]).collect()
+}
+
+/// So many values live at once that they fill several pages of the stack.
+fn crowd(features: Features) -> Case {
+    let (mut draft, ty) = (Draft::new(features, 1, 0), Type::new(Elem::I32, features.vector_bits as usize / 32));
+    let inputs: Vec<_> = (0..600).map(|_| draft.any_input(ty)).collect();
+    inputs.into_iter().rev().for_each(|input| draft.output(input, "read before any store"));
+    draft.finish("crowd".into())
 }
 
 /// The random program with this `seed`.

@@ -1,7 +1,7 @@
 //! Pairs of operations that are one instruction. The inner one has been selected already, and is dropped if unused.
 
 use iced_x86::Code;
-use lanefold_kernel::{Binary, Elem, Op, Unary, Value};
+use lanefold_kernel::{Binary, Compare, Elem, Op, Unary, Value};
 
 use super::{Selector, Shape};
 use crate::machine::*;
@@ -28,6 +28,11 @@ impl<'a> Selector<'a> {
         let (shape, class) = (Shape::of(ty), self.storage(ty).class);
         match *self.op(value) {
             _ if class == Class::General => None,
+            Op::Unary(Unary::Not, mask) => {
+                let (compare, a, b) = self.negatable_comparison(mask)?;
+                let operands = self.regs([a, b]);
+                Some(self.compare_by_predicate(compare, true, Shape::of(self.ty(a)), operands))
+            }
             Op::Fma(a, b, c) => (0..3).find_map(|negated| {
                 let mut operands = [a, b, c];
                 operands[negated] = self.operand_of(Unary::Neg, operands[negated])?;
@@ -55,12 +60,18 @@ impl<'a> Selector<'a> {
         // A deferred load must not move past a store.
         let reg = self.reg(operand);
         let is_readable = self.sinking.only_user(value).is_some() || !self.deferred.contains_key(&reg);
-        (op == unary && is_readable).then_some(operand)
+        (op == unary && is_readable && self.negatable_comparison(operand).is_none()).then_some(operand)
     }
 
     /// The operation of `value`, if only the instruction being selected reads it.
     fn absorbable(&self, value: Value) -> Option<&'a Op> {
         self.sinking.only_user(value).map(|_| self.op(value))
+    }
+
+    /// The comparison that makes `mask`, if its only user can have the opposite one instead.
+    fn negatable_comparison(&self, mask: Value) -> Option<(Compare, Value, Value)> {
+        let &Op::Compare(compare, a, b) = self.absorbable(mask)? else { return None };
+        self.has_predicates(Shape::of(self.ty(a))).then_some((compare, a, b))
     }
 
     fn and_not(&mut self, op: Binary, shape: Shape, inner: Value, other: Value) -> Option<Reg> {

@@ -8,6 +8,9 @@ use super::{Selector, Shape};
 use crate::machine::*;
 use crate::opcodes as op;
 
+/// The bit of a predicate that gives the opposite outcome, for NaNs too.
+const NEGATION: u8 = 4;
+
 /// The byte that makes a comparing instruction test `compare`, and the byte for swapped operands.
 fn predicates(compare: Compare, is_float: bool) -> (u8, u8) {
     match compare {
@@ -23,14 +26,30 @@ fn predicates(compare: Compare, is_float: bool) -> (u8, u8) {
 
 impl Selector<'_> {
     pub(super) fn compare(&mut self, compare: Compare, shape: Shape, a: Reg, b: Reg) -> Reg {
+        if self.has_predicates(shape) {
+            self.compare_by_predicate(compare, false, shape, [a, b])
+        } else {
+            self.compare_by_parts(compare, shape, a, b)
+        }
+    }
+
+    /// Whether one instruction makes any comparison of `shape`, or its negation.
+    pub(super) fn has_predicates(&self, shape: Shape) -> bool {
+        shape.pick(&op::COMPARE).exists(self.isa)
+    }
+
+    pub(super) fn compare_by_predicate(
+        &mut self,
+        compare: Compare,
+        is_negated: bool,
+        shape: Shape,
+        [a, b]: [Reg; 2],
+    ) -> Reg {
         let is_unsigned = matches!(compare, Compare::LtUnsigned | Compare::LeUnsigned);
         let opcode = shape.pick(if is_unsigned { &op::COMPARE_UNSIGNED } else { &op::COMPARE });
-        if !opcode.exists(self.isa) {
-            return self.compare_by_parts(compare, shape, a, b);
-        }
         let (straight, swapped) = predicates(compare, shape.elem.is_float());
         let (a, b, predicate) = if self.should_swap(a, b) { (b, a, swapped) } else { (a, b, straight) };
-        let width = shape.width;
+        let (width, predicate) = (shape.width, if is_negated { predicate ^ NEGATION } else { predicate });
         let storage = if self.isa.avx512 { Storage::MASK } else { Storage::vector(width) };
         self.define(storage, self.inst(opcode, width, &[width.reg(a), width.any(b), Operand::Byte(predicate)]))
     }

@@ -151,6 +151,7 @@ impl Selector<'_> {
         }
         self.with_control_byte(&shuffle)
             .or_else(|| (a != b).then(|| self.with_control_byte(&shuffle.swapped()))?)
+            .or_else(|| self.blend_and_one_shuffle(&shuffle))
             .or_else(|| self.with_control_vector(&shuffle))
             .or_else(|| [8, 4].into_iter().find_map(|size| self.within_blocks_then_across(&shuffle, size)))
             .or_else(|| self.across_blocks_then_within(&shuffle))
@@ -236,6 +237,21 @@ impl Selector<'_> {
         }
         let shift = shuffle.window(width.bytes()).filter(|shift| self.isa.avx512 && shift % 4 == 0)?;
         Some(self.apply_with(op::ALIGN_32, width, b, a, shift / 4))
+    }
+
+    /// AVX2 permutes only one source, which is enough if a blend can come before or after.
+    fn blend_and_one_shuffle(&mut self, shuffle: &Shuffle) -> Option<Reg> {
+        let bytes = shuffle.bytes;
+        bytes.in_units(4).filter(|_| !self.isa.avx512 && !shuffle.has_one_source())?;
+        let is_in_place = |source| bytes.iter().all(|(at, pick)| pick / SECOND != source || pick % SECOND == at);
+        if is_in_place(0) || is_in_place(1) {
+            return self.each_source_then_blend(shuffle);
+        }
+        let mut blend = Picks::new(bytes.len);
+        bytes.iter().try_for_each(|(_, pick)| blend.require(pick % SECOND, pick))?;
+        blend.in_units(4)?;
+        let blended = self.shuffle_picks(shuffle.a, shuffle.b, blend);
+        Some(self.shuffle_picks(blended, blended, bytes))
     }
 
     /// One instruction with a constant, or two or three that stay within blocks.
