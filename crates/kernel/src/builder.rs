@@ -94,6 +94,22 @@ impl Builder {
         scope.block
     }
 
+    /// How many instructions the innermost open block has.
+    pub fn mark(&self) -> usize {
+        self.scopes.last().map_or(0, |scope| scope.block.len())
+    }
+
+    /// Interleaves the independent runs of the innermost block that lie between consecutive `marks`, as many at a time
+    /// as `registers` have room for.
+    pub fn interleave(&mut self, marks: &[usize], registers: usize) {
+        let block = &mut self.scopes.last_mut().expect("the outermost block stays open").block;
+        let runs: Vec<&[Value]> = marks.windows(2).map(|ends| &block[ends[0]..ends[1]]).collect();
+        let Some(first) = runs.first() else { return };
+        let together = 1 << (registers / interleave::pressure(&self.kernel, first)).max(1).ilog2();
+        let woven: Block = runs.chunks(together).flat_map(|runs| interleave::interleave(&self.kernel, runs)).collect();
+        block[marks[0]..][..woven.len()].copy_from_slice(&woven);
+    }
+
     /// `bits`, cut to the lane's width, in every lane.
     pub fn constant(&mut self, ty: Type, bits: u64) -> Value {
         let width = if ty.elem.is_mask() { 1 } else { ty.elem.bits() };

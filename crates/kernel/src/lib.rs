@@ -8,6 +8,7 @@
 mod builder;
 mod features;
 mod index;
+mod interleave;
 mod ir;
 mod operand_types;
 mod print;

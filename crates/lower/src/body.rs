@@ -5,7 +5,7 @@
 use cranelift_entity::EntitySet;
 use lanefold_graph::{DType, ScalarOp};
 use lanefold_kernel::{Address, Binary, Builder, Compare, Condition, Elem, Op, Space, Type, Unary, Value};
-use lanefold_plan::{Access, AxisSet, BufferId, ExprId, Kind};
+use lanefold_plan::{AxisSet, BufferId, ExprId, Kind};
 use lanefold_scalar as scalar;
 use smallvec::SmallVec;
 
@@ -65,7 +65,7 @@ impl Emitter<'_> {
         let axes = self.group.exprs.axes(id);
         let varies = self.vector.is_some_and(|vector| axes.contains(vector.axis));
         let offsets = point.offsets.iter().copied().filter(|offset| axes.contains(offset.0)).collect();
-        (id, Point { offsets, active: if varies { point.active } else { 1 } })
+        (id, if varies { Point { offsets, ..*point } } else { Point { offsets, ..Point::origin() } })
     }
 
     /// Takes `value` as that of `id` at `point`, until the scope ends.
@@ -87,10 +87,7 @@ impl Emitter<'_> {
         let value = match &expr.kind {
             Kind::Const(value) => scalar::constant(&mut self.b, *value, 1),
             Kind::Index(function) => self.index(function, point, scalar::elem(expr.dtype)),
-            Kind::Load(access) => {
-                let stored = self.read(access, point, args.first().copied());
-                scalar::from_stored(&mut self.b, access.dtype, stored)
-            }
+            Kind::Load(access) => self.load(access, point, args.first().copied()),
             &Kind::Map(op) => apply(&mut self.b, op, exprs[expr.operands[args.len() - 1]].dtype, expr.dtype, &args),
             Kind::Round => scalar::round(&mut self.b, expr.dtype, args[0]),
             Kind::ExpNonPositive => scalar::exp_nonpositive(&mut self.b, args[0]),
@@ -103,22 +100,6 @@ impl Emitter<'_> {
         self.values.insert(key.clone(), value);
         self.trail.push(key);
         value
-    }
-
-    /// The value of `id` at `point` as it is stored in `dtype`. A plain copy keeps its bits.
-    pub fn stored(&mut self, id: ExprId, dtype: DType, point: &Point) -> Value {
-        let id = self.uncut(id);
-        match self.group.exprs.access(id) {
-            Some(access @ Access { dtype: from, .. })
-                if *from == dtype && dtype.is_half() && self.group.exprs[id].operands.is_empty() =>
-            {
-                self.read(access, point, None)
-            }
-            _ => {
-                let value = self.value(id, point);
-                scalar::to_stored(&mut self.b, dtype, value)
-            }
-        }
     }
 
     /// `index` counted from the start of an axis of `extent`. An active lane out of range is reported; every lane out

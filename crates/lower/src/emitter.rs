@@ -50,12 +50,26 @@ pub(crate) struct Point {
     pub offsets: SmallVec<[(usize, usize); 2]>,
     /// The leading lanes that are inside the domain.
     pub active: usize,
+    /// Set if this vector and its neighbour hold the even and the odd positions of their range, not its two halves.
+    pub parity: Option<Parity>,
+}
+
+/// Which positions of a pair of vectors one holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Parity {
+    Even,
+    Odd,
 }
 
 impl Point {
     /// The point at the counters, in no vector loop.
     pub fn origin() -> Self {
-        Self { offsets: smallvec![], active: 1 }
+        Self { offsets: smallvec![], active: 1, parity: None }
+    }
+
+    /// How far the point lies from the counter along `axis`.
+    pub fn ahead(&self, axis: usize) -> usize {
+        self.offsets.iter().filter(|offset| offset.0 == axis).map(|offset| offset.1).sum()
     }
 }
 

@@ -1,13 +1,13 @@
 //! Addresses, and reads and writes of a vector at any stride.
 
-use lanefold_graph::Affine;
+use lanefold_graph::{Affine, DType};
 use lanefold_kernel::{Address, Argument, Binary, CacheLevel, Convert, Elem, Op, Space, Store, Type, Value};
 use lanefold_plan::cpu::MAX_SHUFFLED_STRIDE;
 use lanefold_plan::{Access, Memory};
-use lanefold_scalar::stored_elem;
+use lanefold_scalar::{self as scalar, stored_elem};
 use smallvec::SmallVec;
 
-use crate::emitter::{Emitter, Point};
+use crate::emitter::{Emitter, Parity, Point};
 use crate::shuffle::permute;
 
 /// Accesses this close together share a base address, as the neighbours in a stencil do.
@@ -54,7 +54,7 @@ impl Emitter<'_> {
             if space == Space::Global {
                 terms.push(self.b.mul(origin, stride));
             }
-            let ahead: usize = point.offsets.iter().filter(|offset| offset.0 == axis).map(|offset| offset.1).sum();
+            let ahead = point.ahead(axis);
             match self.b.known(stride) {
                 Some(bytes) => constant += ahead as i64 * bytes,
                 None => terms.push(self.b.index_op(Binary::Mul, stride, ahead as i64)),
@@ -85,6 +85,41 @@ impl Emitter<'_> {
 
     fn vector_stride(&self, access: &Access) -> i64 {
         self.vector.filter(|vector| vector.count > 1).map_or(0, |vector| access.stride(vector.axis))
+    }
+
+    /// Whether `access` is read and written at `point` as pairs of bf16, with those of the neighbouring vector.
+    pub fn is_paired(&self, access: &Access, point: &Point) -> bool {
+        point.parity.is_some() && access.dtype == DType::BF16 && self.vector_stride(access) != 0
+    }
+
+    /// The address and type of the bf16 pairs that hold `point`.
+    fn pairs(&mut self, access: &Access, point: &Point) -> (Address, Type) {
+        let before = if point.parity == Some(Parity::Odd) { 2 * self.lanes() as i32 } else { 0 };
+        (self.address(access, point).plus(-before), Type::new(Elem::I32, self.lanes()))
+    }
+
+    /// The value of `access` at `point`, with each lane `gathered` bytes further on.
+    pub fn load(&mut self, access: &Access, point: &Point, gathered: Option<Value>) -> Value {
+        if self.is_paired(access, point) {
+            let (address, ty) = self.pairs(access, point);
+            let pairs = self.b.load(ty, address, point.active);
+            return scalar::from_bf16_pairs(&mut self.b, pairs, point.parity == Some(Parity::Odd));
+        }
+        let stored = self.read(access, point, gathered);
+        scalar::from_stored(&mut self.b, access.dtype, stored)
+    }
+
+    /// Writes `value` to `access` at `point`.
+    pub fn store(&mut self, access: &Access, point: &Point, value: Value, streaming: bool) {
+        let stored = scalar::to_stored(&mut self.b, access.dtype, value);
+        self.write(access, point, stored, streaming);
+    }
+
+    /// Writes the `even` and `odd` positions of the pair of vectors that `point` is one of.
+    pub fn store_pairs(&mut self, access: &Access, point: &Point, [even, odd]: [Value; 2], streaming: bool) {
+        let (even, odd) = (self.widened(even), self.widened(odd));
+        let (value, (address, ty)) = (scalar::to_bf16_pairs(&mut self.b, even, odd), self.pairs(access, point));
+        self.b.pinned(Op::Store(Store { address, value, lanes: ty.lanes, streaming }), Type::INDEX);
     }
 
     /// The stored elements of `access` at `point`, each `gathered` bytes further on: one lane if they are all the same.
@@ -179,6 +214,11 @@ impl Emitter<'_> {
         let base = self.sum(&mut terms);
         let base = self.b.pure(Op::Convert(Convert::FromIndex, base), ty);
         let ahead: i64 = point.offsets.iter().map(|&(axis, by)| function.coefficient(axis) * by as i64).sum();
+        let (ahead, step) = match point.parity {
+            None => (ahead, step),
+            Some(Parity::Even) => (ahead, 2 * step),
+            Some(Parity::Odd) => (ahead - step * (i64::from(ty.lanes) - 1), 2 * step),
+        };
         if ty.lanes == 1 && ahead == 0 {
             return base;
         }

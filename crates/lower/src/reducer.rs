@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 use lanefold_graph::{DType, Fold, Op, Reducer, Scalar, ScalarOp};
-use lanefold_kernel::{Builder, Convert, Elem, Value};
+use lanefold_kernel::{ANY_LANE, Binary, Builder, Convert, Elem, Value};
 use lanefold_plan::{Combine, ExprId, Exprs, Kind, Reduction};
 use lanefold_scalar as scalar;
 use smallvec::{SmallVec, smallvec};
@@ -77,7 +77,7 @@ impl<'a> Accumulator<'a> {
     /// The number of components in its state.
     pub fn components(self) -> usize {
         match &self.reduction.combine {
-            Combine::Merge(_) => self.operands.len(),
+            Combine::Merge(_) | Combine::MaxOfNumbers => self.operands.len(),
             Combine::InOrder(fold) => fold.step.outputs.len(),
         }
     }
@@ -93,6 +93,7 @@ impl<'a> Accumulator<'a> {
             let dtype = emitter.group.exprs[self.operands[at]].dtype;
             let value = match self.reduction.combine {
                 Combine::InOrder(_) => emitter.value(self.operands[at], point),
+                Combine::MaxOfNumbers => scalar::constant(&mut emitter.b, Scalar::lowest(dtype), 1),
                 // If nothing beats the identity, the first position holds it.
                 Combine::Merge(reducer) => scalar::constant(
                     &mut emitter.b,
@@ -138,9 +139,9 @@ impl<'a> Accumulator<'a> {
                 let wins = beats(&mut emitter.b, reducer, first.dtype, element[0], state[0]);
                 choose(&mut emitter.b, wins, &element, state)
             }
-            Combine::Merge(reducer) => {
+            Combine::Merge(_) | Combine::MaxOfNumbers => {
                 let element = values(self.operands);
-                merge(&mut emitter.b, reducer, first.dtype, state, &element)
+                self.merge(emitter, state, &element)
             }
         };
         let is_across = emitter.vector.is_some_and(|vector| self.reduction.axes.contains(vector.axis));
@@ -161,21 +162,50 @@ impl<'a> Accumulator<'a> {
 
     /// Two states combined.
     pub fn merge(self, emitter: &mut Emitter<'_>, a: &[Value], b: &[Value]) -> Components {
-        let Combine::Merge(reducer) = self.reduction.combine else { unreachable!("a fold is never divided") };
-        merge(&mut emitter.b, reducer, emitter.group.exprs[self.operands[0]].dtype, a, b)
+        match self.reduction.combine {
+            Combine::Merge(reducer) => {
+                merge(&mut emitter.b, reducer, emitter.group.exprs[self.operands[0]].dtype, a, b)
+            }
+            Combine::MaxOfNumbers => smallvec![emitter.b.binary(Binary::Max, b[0], a[0])],
+            Combine::InOrder(_) => unreachable!("a fold is never divided"),
+        }
     }
 
-    /// The lanes of `state` combined into one, by halves.
-    pub fn merge_lanes(self, emitter: &mut Emitter<'_>, state: &[Value]) -> Components {
-        let mut state: Components = state.into();
-        while let lanes @ 2.. = emitter.b.ty(state[0]).lanes {
-            let mut half = |range: std::ops::Range<u8>| -> Components {
-                state.iter().map(|&value| shuffle_any(&mut emitter.b, value, value, range.clone())).collect()
+    /// The lanes of each of `states` combined into one, by halves: lane `i` of the result belongs to `states[i]`.
+    /// There are no more states than lanes. They share registers as they shrink, which saves most of the shuffles.
+    pub fn merge_lanes(self, emitter: &mut Emitter<'_>, states: &[&[Value]]) -> Components {
+        let ty = emitter.b.ty(states[0][0]);
+        let lanes = usize::from(ty.lanes);
+        // Each register, with the state that each of its lanes belongs to.
+        let mut registers: Vec<(Components, Vec<usize>)> =
+            states.iter().enumerate().map(|(at, &state)| (state.into(), vec![at; lanes])).collect();
+        for half in (0..lanes.ilog2()).rev().map(|power| 1usize << power) {
+            let mut merge_pair = |pair: &[(Components, Vec<usize>)]| {
+                let (a, b, lanes) = (&pair[0], &pair[pair.len() - 1], pair[0].1.len());
+                // Shuffles that stay within 128 bits are the cheap ones.
+                let block = Some(128 / ty.elem.bits() as usize).filter(|&block| block >= 2 * half).unwrap_or(lanes);
+                let mut lows: Vec<usize> = (0..pair.len() * lanes).filter(|lane| lane & half == 0).collect();
+                lows.sort_by_key(|lane| lane % lanes / block);
+                let mut side = |skip: usize| -> Components {
+                    let pattern = || lows.iter().map(|lane| (lane + skip) as u8);
+                    a.0.iter().zip(&b.0).map(|(&a, &b)| shuffle_any(&mut emitter.b, a, b, pattern())).collect()
+                };
+                let (low, high) = (side(0), side(half));
+                let owners = lows.iter().map(|&lane| pair[lane / lanes].1[lane % lanes]).collect();
+                (self.merge(emitter, &low, &high), owners)
             };
-            let (low, high) = (half(0..lanes / 2), half(lanes / 2..lanes));
-            state = self.merge(emitter, &low, &high);
+            // An odd register out is paired with itself, so that all keep one width.
+            if registers.len() > 1 && registers.len() % 2 == 1 {
+                registers.push(registers[registers.len() - 1].clone());
+            }
+            registers = registers.chunks(2).map(&mut merge_pair).collect();
         }
-        state
+        let (state, owners) = &registers[0];
+        let lane_of = |at: usize| owners.iter().position(|&owner| owner == at).map_or(ANY_LANE, |lane| lane as u8);
+        if (0..states.len()).all(|at| usize::from(lane_of(at)) == at) {
+            return state.clone();
+        }
+        state.iter().map(|&value| shuffle_any(&mut emitter.b, value, value, (0..owners.len()).map(lane_of))).collect()
     }
 }
 

@@ -85,6 +85,8 @@ pub enum Combine {
     /// In any fixed order. The operands are one whole state, `[value]` or `[value, position]`, so the same reducer
     /// merges the results of parts.
     Merge(Reducer),
+    /// The greatest of `[value]` that is not NaN, for where a NaN is known to reach every result by another way.
+    MaxOfNumbers,
     /// In the order of the axes, from the operands `[initial states..., elements...]`.
     InOrder(Arc<Fold>),
 }
@@ -185,6 +187,22 @@ impl Exprs {
             }
         }
         roots.iter_mut().for_each(|root| *root = *new.get(root).unwrap_or(root));
+    }
+
+    /// A table of only what `roots` need, into which they are renumbered.
+    pub fn only_needed(&self, roots: &mut [ExprId]) -> Self {
+        let (mut table, mut new) = (Self::default(), FxHashMap::default());
+        for id in self.needed(roots.iter().copied(), |_| false) {
+            let operands: Operands = self[id].operands.iter().map(|old| new[old]).collect();
+            new.insert(id, table.add(self[id].kind.clone(), &operands, self[id].dtype));
+        }
+        roots.iter_mut().for_each(|root| *root = new[root]);
+        table
+    }
+
+    /// Whether `id` can be computed with no reduction.
+    pub fn is_direct(&self, id: ExprId) -> bool {
+        self.needed([id], |_| false).into_iter().all(|id| self.reduction(id).is_none())
     }
 
     /// The access that `id` reads, if it is a load.

@@ -57,6 +57,7 @@ impl Display for Expr {
             Kind::Cut { axis, at } => write!(f, "cut i{axis} at {at}"),
             Kind::Reduce { reduction, component } => match &reduction.combine {
                 Combine::Merge(reducer) => write!(f, "{} over {}", reducer.name(), reduction.axes),
+                Combine::MaxOfNumbers => write!(f, "max of numbers over {}", reduction.axes),
                 Combine::InOrder(_) => write!(f, "fold.{component} over {}", reduction.axes),
             },
             Kind::Window(reducer, dims) => {

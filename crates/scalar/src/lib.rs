@@ -52,6 +52,17 @@ pub fn to_stored(b: &mut Builder, dtype: DType, value: Value) -> Value {
     expand(b, &[value], |args| storage::to_stored(dtype, args[0]))
 }
 
+/// The held form of the even or the `odd` elements of the bf16 pairs in the `I32` lanes of `raw`. This needs no
+/// shuffle, and so is cheaper than [`from_stored`] where the order of lanes does not matter.
+pub fn from_bf16_pairs(b: &mut Builder, raw: Value, odd: bool) -> Value {
+    expand(b, &[raw], |args| storage::from_bf16_pairs(args[0], odd))
+}
+
+/// The pairs that [`from_bf16_pairs`] would split into `even` and `odd`, rounded as [`to_stored`] rounds.
+pub fn to_bf16_pairs(b: &mut Builder, even: Value, odd: Value) -> Value {
+    expand(b, &[even, odd], |args| storage::to_bf16_pairs(args[0], args[1]))
+}
+
 /// A held value as storing and loading it would leave it. Only halves change.
 pub fn round(b: &mut Builder, dtype: DType, value: Value) -> Value {
     expand(b, &[value], |args| storage::round(dtype, args[0]))

@@ -31,6 +31,21 @@ pub fn to_stored(dtype: DType, x: Vector<'_>) -> Vector<'_> {
     }
 }
 
+pub fn from_bf16_pairs(raw: Vector<'_>, odd: bool) -> Vector<'_> {
+    if odd { keep_high_half(raw) } else { (raw << 16).as_float() }
+}
+
+pub fn to_bf16_pairs<'a>(even: Vector<'a>, odd: Vector<'a>) -> Vector<'a> {
+    let [even, odd] = [even, odd].map(|x| rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x)));
+    let halves = 2 * even.ty().lanes;
+    let even = even >> 16;
+    even.build(|b| {
+        let (even, odd) = (b.bitcast(even.value, Elem::I16), b.bitcast(odd.value, Elem::I16));
+        let pairs = b.shuffle(even, odd, (0..halves).map(|half| half + half % 2 * halves));
+        b.bitcast(pairs, Elem::I32)
+    })
+}
+
 pub fn round(dtype: DType, x: Vector<'_>) -> Vector<'_> {
     match dtype {
         _ if !dtype.is_half() || widened_from(dtype, x).is_some() => x,

@@ -161,15 +161,15 @@ impl Builder {
     fn logsumexp(&mut self, x: NodeId, axes: &[usize]) -> Result<NodeId> {
         let (shape, x) = (self[x].shape.clone(), self.widen(x)?);
         let greatest = self.reduce(Reducer::Max, x, axes)?;
-        // Subtracting an infinite maximum would turn a row's infinity into NaN.
-        let (is_finite, zero) = (formulas::isfinite(self, &[greatest])?, self.constant(greatest, 0.0)?);
-        let shift = self.map(Select, &[is_finite, greatest, zero])?;
-        let spread = self.unreduce(shift, axes, &shape)?;
+        let spread = self.unreduce(greatest, axes, &shape)?;
         let shifted = self.map(Sub, &[x, spread])?;
         let powers = self.map(Exp, &[shifted])?;
         let total = self.reduce(Reducer::Sum, powers, axes)?;
         let logarithm = self.map(Log, &[total])?;
-        self.map(Add, &[logarithm, shift])
+        let result = self.map(Add, &[logarithm, greatest])?;
+        // Subtracting an infinite maximum gives NaN, but that maximum is the answer.
+        let is_infinite = formulas::isinf(self, &[greatest])?;
+        self.map(Select, &[is_infinite, greatest, result])
     }
 }
 

@@ -1,13 +1,17 @@
 //! The loops of a computing stage, with the summation tree of its reductions.
 
-use lanefold_kernel::{CacheLevel, Value};
-use lanefold_plan::cpu::{Loop, Nest, SUM_TRIPS};
-use lanefold_plan::{Cpu, ExprId, Kind};
-use lanefold_scalar as scalar;
+use std::collections::VecDeque;
 
-use crate::emitter::{Emitter, Lanes, Point};
+use lanefold_kernel::{CacheLevel, Value};
+use lanefold_plan::cpu::{Loop, Nest, SUM_TRIPS, Write};
+use lanefold_plan::{Cpu, ExprId, Kind};
+
+use crate::emitter::{Emitter, Lanes, Parity, Point};
 use crate::loops::{State, step_points};
 use crate::reducer::{Accumulator, Components};
+
+/// Copies of a body with this many instructions are interleaved: a processor cannot look far enough ahead by itself.
+const LONG_CHAIN: usize = 12;
 
 /// A nest, with what its loops need to know of its body.
 ///
@@ -71,7 +75,14 @@ impl<'a> Lowering<'a> {
             Loop::Each { axis, lanes, unroll } => {
                 emitter.hoist(&self.roots, points);
                 emitter.for_vectors(axis, (lanes, unroll), &self.cuts[axis], state, &mut |emitter, steps, state| {
-                    inner(emitter, &step_points(points, axis, lanes > 1, steps), state)
+                    let mut moved = step_points(points, axis, lanes > 1, steps);
+                    if lanes > 1 && self.nest.pairs_vectors {
+                        let whole = steps.iter().filter(|step| step.1 == lanes).count() / 2 * 2;
+                        for (at, point) in moved.iter_mut().enumerate().take(whole * points.len()) {
+                            point.parity = Some([Parity::Even, Parity::Odd][at / points.len() % 2]);
+                        }
+                    }
+                    inner(emitter, &moved, state)
                 })
             }
         }
@@ -174,53 +185,73 @@ impl<'a> Lowering<'a> {
     }
 
     fn innermost(&self, emitter: &mut Emitter<'a>, points: &[Point], mut state: State) -> State {
-        for (at, point) in points.iter().enumerate() {
-            for access in &self.nest.prefetches {
-                let bytes = |&(axis, offset): &(usize, usize)| offset * access.stride(axis).unsigned_abs() as usize;
-                if point.offsets.iter().map(bytes).sum::<usize>().is_multiple_of(Cpu::LINE_BYTES) {
-                    emitter.prefetch(access, point, CacheLevel::L2);
-                }
+        for (access, point) in self.nest.prefetches.iter().flat_map(|access| points.iter().map(move |it| (access, it)))
+        {
+            let along =
+                emitter.vector.map_or(0, |it| point.ahead(it.axis) * access.stride(it.axis).unsigned_abs() as usize);
+            if along.is_multiple_of(Cpu::LINE_BYTES) {
+                emitter.prefetch(access, point, CacheLevel::L2);
             }
+        }
+        let mut marks = vec![emitter.b.mark()];
+        let mut evens = VecDeque::new();
+        for (at, point) in points.iter().enumerate() {
             for (accumulator, range) in self.layout() {
                 let own = &mut state[at * self.components..][range];
                 let next = accumulator.step(emitter, own, point);
                 own.copy_from_slice(&next);
             }
             // A write in place must follow every read of its position.
-            let writes = &self.nest.writes;
-            let values: Vec<Value> = writes.iter().map(|it| emitter.stored(it.value, it.access.dtype, point)).collect();
-            for (write, value) in writes.iter().zip(values) {
-                emitter.write(&write.access, point, value, write.streaming);
+            let values: Vec<Value> = self.nest.writes.iter().map(|write| emitter.value(write.value, point)).collect();
+            for (Write { access, streaming, .. }, value) in self.nest.writes.iter().zip(values) {
+                if !emitter.is_paired(access, point) {
+                    emitter.store(access, point, value, *streaming);
+                } else if let Some(even) = evens.pop_front_if(|_| point.parity == Some(Parity::Odd)) {
+                    emitter.store_pairs(access, point, [even, value], *streaming);
+                } else {
+                    evens.push_back(value);
+                }
             }
+            marks.push(emitter.b.mark());
+        }
+        if marks[1] - marks[0] >= LONG_CHAIN {
+            emitter.b.interleave(&marks, self.nest.spare_registers.saturating_sub(state.len()));
         }
         state
     }
 
     fn write_results(&self, emitter: &mut Emitter<'a>, points: &[Point], state: &[Value]) {
-        let exprs = &emitter.group.exprs;
-        for (point, state) in points.iter().zip(state.chunks(self.components)) {
-            for (accumulator, range) in self.layout() {
-                let results = self.nest.results.iter().filter_map(|result| {
-                    let (owner, component) = Accumulator::of(exprs, result.value);
-                    (owner == accumulator).then_some((&result.access, component))
-                });
-                let mut state: Components = state[range].into();
-                if emitter.vector.is_some_and(|vector| accumulator.reduction.axes.contains(vector.axis)) {
-                    state = accumulator.merge_lanes(emitter, &state);
-                }
-                if self.nest.accumulates {
-                    let mut earlier = state.clone();
-                    for (access, component) in results.clone() {
-                        let stored = emitter.read(access, point, None);
-                        earlier[component] = scalar::from_stored(&mut emitter.b, access.dtype, stored);
-                    }
-                    state = accumulator.merge(emitter, &earlier, &state);
-                }
-                for (access, component) in results {
-                    let stored = scalar::to_stored(&mut emitter.b, access.dtype, state[component]);
-                    emitter.write(access, point, stored, false);
-                }
+        for (accumulator, range) in self.layout() {
+            let states: Vec<&[Value]> = state.chunks(self.components).map(|state| &state[range.clone()]).collect();
+            let vector = emitter.vector;
+            if vector.is_none_or(|vector| !accumulator.reduction.axes.contains(vector.axis)) {
+                points
+                    .iter()
+                    .zip(states)
+                    .for_each(|(point, state)| self.write_state(emitter, accumulator, point, state));
+                continue;
             }
+            // The points are neighbouring rows, whose results make one vector.
+            let merged = accumulator.merge_lanes(emitter, &states);
+            let count = usize::from(emitter.b.ty(merged[0]).lanes);
+            emitter.vector = points.get(1).map(|second| Lanes { axis: second.offsets[0].0, count });
+            self.write_state(emitter, accumulator, &Point { active: points.len(), ..Point::origin() }, &merged);
+            emitter.vector = vector;
         }
+    }
+
+    fn write_state(&self, emitter: &mut Emitter<'a>, accumulator: Accumulator<'a>, point: &Point, state: &[Value]) {
+        let exprs = &emitter.group.exprs;
+        let results = self.nest.results.iter().filter_map(|result| {
+            let (owner, component) = Accumulator::of(exprs, result.value);
+            (owner == accumulator).then_some((&result.access, component))
+        });
+        let mut state: Components = state.into();
+        if self.nest.accumulates {
+            let mut earlier = state.clone();
+            results.clone().for_each(|(access, component)| earlier[component] = emitter.load(access, point, None));
+            state = accumulator.merge(emitter, &earlier, &state);
+        }
+        results.for_each(|(access, component)| emitter.store(access, point, state[component], false));
     }
 }

@@ -30,7 +30,7 @@ fn loops(emitter: &mut Emitter<'_>, it: &Transpose, axes: &[usize], [reads, writ
 
 fn block(emitter: &mut Emitter<'_>, it: &Transpose, reads: usize, writes: usize) {
     let ty = Type::new(stored_elem(it.from.dtype), it.lanes);
-    let at = |axis: usize, offset: usize| Point { offsets: [(axis, offset)].into_iter().collect(), active: 1 };
+    let at = |axis: usize, offset: usize| Point { offsets: [(axis, offset)].into_iter().collect(), ..Point::origin() };
     let read = |row: usize| {
         let address = emitter.address(&it.from, &at(it.write_axis, row));
         emitter.b.load(ty, address, reads)

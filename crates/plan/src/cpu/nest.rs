@@ -58,6 +58,11 @@ pub struct Nest {
     pub accumulates: bool,
     /// What is fetched into the cache at every position, for later.
     pub prefetches: Vec<Access>,
+    /// Whether two neighbouring vectors hold the even and the odd positions of their range, which is how bf16 unpacks
+    /// most cheaply. Scratch holds them in that order too.
+    pub pairs_vectors: bool,
+    /// The registers that copies of the body may fill when they are interleaved.
+    pub spare_registers: usize,
 }
 
 /// One loop of a nest.

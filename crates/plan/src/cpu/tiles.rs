@@ -4,6 +4,7 @@
 
 use lanefold_graph::Result;
 
+use super::stages::{depths, squared_deviation};
 use super::vector::Vector;
 use super::{SUM_TRIPS, TASK_WORK};
 use crate::{Anchor, AxisSet, Choices, Cpu, Group, Overrides, Role, Setting, Sharding};
@@ -136,7 +137,7 @@ impl Tiler<'_> {
 
 /// How many times a group passes over its rows.
 fn passes(group: &Group, row: AxisSet) -> usize {
-    let depths = super::stages::depths(&group.exprs);
+    let depths = depths(&group.exprs);
     let stores_rows = group.stores.iter().any(|store| AxisSet::in_affine(&store.access.address).meets(row));
     depths.values().copied().max().unwrap_or(0) + usize::from(stores_rows)
 }
@@ -148,7 +149,10 @@ pub(super) fn choose(group: &Group, vector: &Vector, overrides: &Overrides, choi
     let columns = vector.axis.filter(|&axis| kept.contains(axis) && !row.is_empty());
     let can_split = !row.is_empty() && group.anchor != Anchor::Fold;
     let is_staged = !vector.staged.is_empty();
-    let rereads = passes(group, row) > 1;
+    let passes = passes(group, row);
+    let rereads = passes > 1;
+    let has_variance =
+        passes == 2 && group.exprs.iter().any(|entry| squared_deviation(&group.exprs, entry.0).is_some());
     // A tile holds no more than a task's work, or there would be nothing to share out.
     let task_positions = (group.volume(kept | row | inner) / (work / TASK_WORK).max(1)).max(VECTOR_QUANTUM);
     let mut tiler = Tiler { group, vector, tile: extents.clone() };
@@ -194,6 +198,9 @@ pub(super) fn choose(group: &Group, vector: &Vector, overrides: &Overrides, choi
         let turns = is_staged || columns.is_none() && width > 1;
         if turns && part * width > 4 * L2_POSITIONS {
             (part, split_reason) = (L2_POSITIONS / width, "a transposed tile has to fit the cache");
+        }
+        if has_variance && part * width > L2_POSITIONS && row_length * width > 2 * L2_POSITIONS {
+            (part, split_reason) = (L2_POSITIONS / width, "a variance passes twice over each part, in the cache");
         }
         if part < row_length {
             tiler.fill(row, part);

@@ -1,6 +1,6 @@
 //! Chooses the axis that vectors run along, their width, and the unrolling.
 
-use lanefold_graph::Result;
+use lanefold_graph::{DType, Result};
 
 use crate::{Access, Anchor, AxisSet, Choices, Cpu, ExprId, Group, Kind, Overrides, Role, Setting};
 
@@ -14,6 +14,8 @@ pub(super) const MAX_UNROLL: usize = 32;
 const TRIP_COST: usize = 96;
 /// Independent accumulators that hide the latency of an addition.
 const ACCUMULATORS: usize = 4;
+/// Rows of at most this many vectors spend much of their time on reducing lanes.
+const SHORT_ROW_VECTORS: usize = 32;
 /// The costs, in instructions, of starting a loop, and of reducing the lanes of a vector to one.
 const LOOP_COST: usize = 5;
 const ACROSS_LANES_COST: usize = 12;
@@ -25,6 +27,10 @@ pub(super) struct Vector {
     pub lanes: usize,
     /// Registers of positions in one trip.
     pub unroll: usize,
+    /// Short rows that are reduced side by side, in place of unrolling along them.
+    pub rows: usize,
+    /// See [`super::Nest::pairs_vectors`].
+    pub is_paired: bool,
     /// Accesses that lie along another axis, and so are transposed through scratch.
     pub staged: Vec<Access>,
 }
@@ -152,6 +158,18 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
     total
 }
 
+/// Whether all that varies along `axis` is contiguous bf16 that is computed with, so that lanes may be in any order.
+fn can_pair(group: &Group, axis: usize) -> bool {
+    let is_plain_bf16 = |Operand { access, gathered, .. }: Operand<'_>| {
+        gathered.is_none() && (access.stride(axis) == 0 || access.stride(axis) == 2 && access.dtype == DType::BF16)
+    };
+    let is_innermost_role = (group.axes.iter()).all(|other| other.role as u8 <= group.axes[axis].role as u8);
+    is_innermost_role
+        && operands(group).all(is_plain_bf16)
+        && group.cuts(axis).is_empty()
+        && group.stores.iter().all(|store| group.exprs.access(store.value).is_none())
+}
+
 pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &mut Choices) -> Result<Vector> {
     let cut: AxisSet = (0..group.axes.len()).filter(|&axis| !group.cuts(axis).is_empty()).collect();
     let candidates: Vec<usize> = (0..group.axes.len())
@@ -170,7 +188,7 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     let Some(axis) = axis else {
         choices.note(overrides, "vector_width", Setting::Count(1), "no axis can be a vector");
         choices.note(overrides, "unroll", Setting::Count(1), "no axis can be a vector");
-        return Ok(Vector { axis: None, lanes: 1, unroll: 1, staged: Vec::new() });
+        return Ok(Vector { axis: None, lanes: 1, unroll: 1, rows: 1, is_paired: false, staged: Vec::new() });
     };
 
     let extent = group.axes[axis].extent;
@@ -206,5 +224,8 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     let reason =
         if registers == ACCUMULATORS { "independent vectors hide latency" } else { "the body is long already" };
     choices.note(overrides, "unroll", Setting::Count(unroll), reason);
-    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, staged })
+    let is_paired = width == 2 * lanes && lanes == cpu.vector_bits / 32 && can_pair(group, axis);
+    let is_short = extent <= SHORT_ROW_VECTORS * lanes && forced_unroll.is_none() && forced_width.is_none();
+    let rows = if is_short { (registers >> usize::from(is_paired)).max(2) } else { 1 };
+    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, rows, is_paired, staged })
 }

@@ -105,7 +105,7 @@ impl Fuser<'_> {
     }
 
     /// Makes `kept` the kept axes of a plain group and the others its row, if they have the row's length.
-    fn divide_axes(&mut self, group: usize, kept: AxisSet, rows: RowShape) -> bool {
+    pub(super) fn divide_axes(&mut self, group: usize, kept: AxisSet, rows: RowShape) -> bool {
         let draft = &mut self.drafts[group];
         let row = draft.domain.all() - kept;
         let fits = draft.is_plain() && draft.domain.volume(row) == rows.length;

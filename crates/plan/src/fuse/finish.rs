@@ -32,6 +32,7 @@ pub(super) fn finish(draft: &Draft) -> Group {
         }
         finisher.group.stores.push(Store { access, value });
     }
+    super::rewrite::rewrite(&mut finisher.group);
     finisher.group
 }
 

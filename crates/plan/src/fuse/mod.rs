@@ -10,6 +10,7 @@ mod expand;
 mod facts;
 mod finish;
 mod place;
+mod rewrite;
 mod storage;
 
 use cranelift_entity::SecondaryMap;
@@ -176,6 +177,12 @@ impl Fuser<'_> {
     /// Computes `id` in the first group that needs it, if that group can store it for the others in time.
     fn host_among_users(&mut self, id: NodeId, uses: &mut Vec<Use>, requests: &[Request]) -> Option<Use> {
         let (first, others) = uses.split_first()?;
+        let domain = &self.drafts[first.group].domain;
+        if let (Upstream::Rows(rows), free) = (self.facts.nodes[id].upstream, domain.free(&first.map))
+            && free != domain.all()
+        {
+            self.divide_axes(first.group, free, rows);
+        }
         let hosts =
             self.can_host(id, first.group, &first.map, others, requests) && self.expand(id, first, Purpose::Host);
         hosts.then(|| uses.remove(0))

@@ -1,0 +1,97 @@
+//! Takes a split variance in one pass over memory.
+//!
+//! Each part is passed over twice while it is in the cache, and finds its sums of `d` and `d * d` for `d = x - p`,
+//! where `p` is the part's own mean. Then for any centre `c`, with `e = p - c` and `n` elements in the part, its share
+//! of the sum of `(x - c)^2` is `sum(d * d) + e * (2 * sum(d) + n * e)`, in which nothing cancels.
+
+use lanefold_graph::{Affine, DType, Reducer, Scalar, ScalarOp};
+
+use super::{Stager, depths};
+use crate::{AxisSet, Combine, ExprId, Exprs, Kind, Reduction, Store};
+
+/// `(x, c)` if `id` is the sum of `(x - c)^2` for an `x` that needs no reduction and a `c` that is fixed along the row.
+pub(in crate::cpu) fn squared_deviation(exprs: &Exprs, id: ExprId) -> Option<(ExprId, ExprId)> {
+    let reduction = exprs.reduction(id).filter(|it| it.combine == Combine::Merge(Reducer::Sum))?;
+    let square = &exprs[exprs[id].operands[0]];
+    let (Kind::Map(ScalarOp::Mul), &[left, right]) = (&square.kind, &square.operands[..]) else { return None };
+    let (Kind::Map(ScalarOp::Sub), &[x, centre]) = (&exprs[left].kind, &exprs[left].operands[..]) else { return None };
+    let is_direct = exprs.is_direct(x);
+    (left == right && square.dtype.is_float() && is_direct && !exprs.axes(centre).meets(reduction.axes))
+        .then_some((x, centre))
+}
+
+impl Stager<'_> {
+    /// Runs the `first` pass together with the `second`, if that has only squared deviations, and says whether it did.
+    pub(super) fn reduce_with_variances(&mut self, first: &[ExprId], second: &[ExprId]) -> bool {
+        let deviations = second.iter().map(|&id| squared_deviation(&self.group.exprs, id)).collect::<Option<Vec<_>>>();
+        let Some(deviations) = deviations.filter(|_| self.is_split) else { return false };
+        let parts: AxisSet = self.parts.iter().map(|part| part.1).collect();
+        let (mut totals, mut moments, mut shares) = (first.to_vec(), Vec::new(), Vec::new());
+        for &(x, _) in &deviations {
+            let dtype = self.group.exprs[x].dtype.compute();
+            let (count, exprs) = (self.part_length(dtype), &mut self.group.exprs);
+            let total = sum(exprs, x, self.row);
+            let pivot = exprs.map(ScalarOp::Div, &[total, count], dtype);
+            let deviation = exprs.map(ScalarOp::Sub, &[x, pivot], dtype);
+            let square = exprs.map(ScalarOp::Mul, &[deviation, deviation], dtype);
+            let [linear, quadratic] = [deviation, square].map(|term| sum(exprs, term, self.row));
+            totals.push(total);
+            moments.extend([linear, quadratic]);
+            shares.push((count, [pivot, linear, quadratic]));
+        }
+
+        self.depths = depths(&self.group.exprs);
+        self.is_split = false;
+        self.reduce(&totals, &[], Vec::new());
+        self.reduce(&moments, &[], Vec::new());
+        self.is_split = true;
+        let states = self.states(first);
+        let values = states.iter().copied().chain(shares.iter().flat_map(|share| share.1));
+        let mut partial =
+            |value| Store { access: self.temporary(self.kept | parts, self.group.lossless_dtype(value)), value };
+        let partials: Vec<Store> = values.map(&mut partial).collect();
+        self.map(self.kept, partials.clone());
+        self.end_launch(self.kept | self.row);
+
+        self.known.clear();
+        let (of_first, of_shares) = partials.split_at(states.len());
+        self.merge_parts(of_first, parts);
+        let mut results = Vec::new();
+        for ((&(count, _), stored), &(_, centre)) in shares.iter().zip(of_shares.chunks(3)).zip(&deviations) {
+            let (dtype, exprs) = (stored[0].access.dtype, &mut self.group.exprs);
+            let [pivot, linear, quadratic] = [0, 1, 2].map(|at| exprs.load(stored[at].access.clone(), dtype));
+            let mut apply = |op, a, b| exprs.map(op, &[a, b], dtype);
+            let offset = apply(ScalarOp::Sub, pivot, centre);
+            let (twice, spread) = (apply(ScalarOp::Add, linear, linear), apply(ScalarOp::Mul, count, offset));
+            let slope = apply(ScalarOp::Add, twice, spread);
+            let correction = apply(ScalarOp::Mul, offset, slope);
+            let share = apply(ScalarOp::Add, quadratic, correction);
+            let value = sum(exprs, share, parts);
+            results.push(Store { access: self.temporary(self.kept, dtype), value });
+        }
+        self.nest(self.kept, parts, Vec::new(), results.clone());
+        let results = results.into_iter().zip(second).map(|(result, &value)| Store { value, ..result });
+        self.remember(&results.collect::<Vec<_>>());
+        true
+    }
+
+    /// The number of positions in a part, as a float: the last along each axis may be short.
+    fn part_length(&mut self, dtype: DType) -> ExprId {
+        let whole: AxisSet = self.row - self.parts.iter().map(|part| part.0).collect();
+        let (group, int) = (&mut self.group, |value: usize| Scalar::from_i64(DType::I64, value as i64));
+        let mut length = group.exprs.constant(int(group.volume(whole)));
+        for &(axis, part) in &self.parts {
+            let left = Affine::stepped(part, -(self.tile[axis] as i64), group.axes[axis].extent as i64);
+            let exprs = &mut group.exprs;
+            let (left, tile) = (exprs.add(Kind::Index(left), &[], DType::I64), exprs.constant(int(self.tile[axis])));
+            let along = exprs.map(ScalarOp::Min, &[left, tile], DType::I64);
+            length = exprs.map(ScalarOp::Mul, &[length, along], DType::I64);
+        }
+        group.exprs.map(ScalarOp::Cast, &[length], dtype)
+    }
+}
+
+fn sum(exprs: &mut Exprs, term: ExprId, axes: AxisSet) -> ExprId {
+    let reduction = Reduction { combine: Combine::Merge(Reducer::Sum), axes };
+    exprs.add(Kind::Reduce { reduction, component: 0 }, &[term], exprs[term].dtype)
+}
