@@ -10,6 +10,7 @@ mod program;
 mod target;
 
 pub use api::*;
+pub use cpu::warm_up;
 pub use explain::{Explanation, KernelReport};
 pub use lanefold_graph::{DType, Error, ErrorKind, Graph, Layout, Result};
 pub use lanefold_plan::{Overrides, Schedule, Sharding};

@@ -32,6 +32,15 @@ static CACHES: LazyLock<[usize; 3]> = LazyLock::new(|| {
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
+/// Examines the processor and builds the encoder's tables, which otherwise adds about a millisecond to the first
+/// compile of a process.
+pub fn warm_up() {
+    LazyLock::force(&CACHES);
+    if let Ok(CpuTarget::X86(_)) = CpuTarget::new(&Target::Cpu) {
+        lanefold_x86::warm_up();
+    }
+}
+
 /// A CPU target that runs here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CpuTarget {

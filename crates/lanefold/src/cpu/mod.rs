@@ -7,6 +7,7 @@ use lanefold_graph::{Graph, Result};
 use lanefold_plan::{Buffers, Cpu, Fused, Group, Schedule, cpu, fuse};
 
 pub(crate) use self::machine::CpuTarget;
+pub use self::machine::warm_up;
 use self::run::{CpuProgram, Step};
 use crate::program::Runnable;
 use crate::target::Backend;
