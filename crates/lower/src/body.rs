@@ -102,6 +102,12 @@ impl Emitter<'_> {
         value
     }
 
+    /// The value of `id` at `point`, as it is stored in `dtype`.
+    pub fn stored(&mut self, id: ExprId, dtype: DType, point: &Point) -> Value {
+        let value = self.value(id, point);
+        scalar::to_stored(&mut self.b, dtype, value)
+    }
+
     /// `index` counted from the start of an axis of `extent`. An active lane out of range is reported; every lane out
     /// of range gives zero.
     fn checked(&mut self, index: Value, extent: usize, status: BufferId, active: usize) -> Value {

@@ -21,7 +21,7 @@ pub(super) struct Place {
 
 /// The point that lies these `(axis, positions)` from the counters.
 pub(super) fn point<const N: usize>(offsets: [(usize, usize); N], active: usize) -> Point {
-    Point { offsets: offsets.into_iter().filter(|offset| offset.1 > 0).collect(), active }
+    Point { offsets: offsets.into_iter().filter(|offset| offset.1 > 0).collect(), active, parity: None }
 }
 
 /// The address of `access`, which is laid out for one block, at `point`.

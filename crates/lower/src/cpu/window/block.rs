@@ -200,5 +200,5 @@ pub(super) type Known<K> = FxHashMap<K, Option<Components>>;
 
 /// `point`, `offset` positions further along `axis`.
 pub(super) fn moved(point: &Point, axis: usize, offset: usize) -> Point {
-    Point { offsets: point.offsets.iter().copied().chain([(axis, offset)]).collect(), active: point.active }
+    Point { offsets: point.offsets.iter().copied().chain([(axis, offset)]).collect(), ..*point }
 }
