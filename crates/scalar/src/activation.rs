@@ -1,6 +1,6 @@
 //! The activation functions of neural networks. At minus infinity the gated ones give NaN, as PyTorch's do.
 
-use std::f64::consts::{FRAC_2_PI, LN_2, LOG2_E};
+use std::f64::consts::{LN_2, LOG2_E};
 
 use crate::coefficients::{EXP, EXP2, GELU};
 use crate::exp::{Exponent, exp_without_overflow};
@@ -31,8 +31,8 @@ pub fn gelu(x: Vector<'_>) -> Vector<'_> {
 
 /// As accurate as [`gelu`]. It is `x / (1 + 2^z)` for a cubic `z`, which has no infinity to divide by another.
 pub fn gelu_tanh(x: Vector<'_>) -> Vector<'_> {
-    let linear = -2.0 * FRAC_2_PI.sqrt() * LOG2_E;
-    let cubic = 0.044715 * linear;
+    // -2 sqrt(2/pi) log2(e), and that times 0.044715, each rounded once.
+    let (linear, cubic) = (-2.3022081981443248, -0.1029432395800235);
     let newton = |z: f64| (0..8).fold(-z.cbrt(), |x, _| (z + 2.0 * cubic * x.powi(3)) / (linear + 3.0 * cubic * x * x));
     let clamped = x.at_least(newton(x.bias() as f64 + 1.0)).at_most(newton(-x.bias() as f64));
     let (n, fraction) = exp2_of_product(clamped, (clamped * clamped).mul_add(cubic, linear), x.bias());

@@ -5,8 +5,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_2, LOG10_E};
 use lanefold_kernel::{Binary, Convert, Elem};
 
 use crate::coefficients::{EXP, LOG};
-use crate::exp::exp_without_overflow;
+use crate::exp::{exp_of_pair, exp_without_overflow};
 use crate::float::extreme;
+use crate::pair::Pair;
 use crate::vector::Vector;
 
 /// `(k, f)`. Where the logarithm is infinite or NaN, so is `k`, and `f` is finite.
@@ -70,13 +71,21 @@ pub fn log1p(x: Vector<'_>) -> Vector<'_> {
 
 /// Within 3 ULP. In f64, where a negative operand cancels the logarithm added to it, that is 3 ULP of the operand.
 pub fn log_add_exp<'a>(x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
-    let may_cancel = [x, y].iter().all(|it| !it.known_float().is_some_and(|number| number >= 0.0));
-    if may_cancel && x.ty().elem == Elem::F32 {
-        let convert = |it: Vector<'a>, elem| it.convert(Convert::Float, elem);
-        return x
-            .in_pieces(y, 64, &|x, y| convert(log_add_exp(convert(x, Elem::F64), convert(y, Elem::F64)), Elem::F32));
-    }
     // Equal infinities have no difference.
-    let gap = x.ne(y).select((x - y) | -0.0, 0.0);
-    extreme(Binary::Max, x, y) + log1p(exp_without_overflow(gap, &EXP))
+    let gap = |x: Vector<'a>, y: Vector<'a>| x.ne(y).select((x - y) | -0.0, 0.0);
+    let plain = |x, y| extreme(Binary::Max, x, y) + log1p(exp_without_overflow(gap(x, y), &EXP));
+    if [x, y].iter().any(|it| it.known_float() == Some(0.0)) {
+        // This is softplus, in which the gap is exact and nothing cancels.
+        return plain(x, y);
+    }
+    if x.ty().elem == Elem::F32 {
+        let widen = |it: Vector<'a>| it.convert(Convert::Float, Elem::F64);
+        return x.in_pieces(y, 64, &|x, y| plain(widen(x), widen(y)).convert(Convert::Float, Elem::F32));
+    }
+    let (large, small) = (x.at_least(y), x.at_most(y));
+    let is_far = small.abs().gt(large.abs());
+    let exact_gap = Pair::sum(is_far.select(small, -large), is_far.select(-large, small));
+    let is_near = exact_gap.high.gt(-1000.0);
+    let (n, ratio) = exp_of_pair(Pair { high: gap(x, y), low: is_near.select(exact_gap.low, 0.0) });
+    large + log1p(n.scale(ratio.high + ratio.low))
 }

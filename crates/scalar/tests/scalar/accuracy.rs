@@ -130,7 +130,9 @@ fn rows(op: ScalarOp, dtype: DType, count: usize) -> Vec<[u64; 2]> {
     let hardest = [libm::scalbn(16367173.0, 72), libm::scalbn(6381956970095103.0, 797)].map(|x| float_bits(dtype, x));
     let singles = edges(dtype).into_iter().chain(hardest).map(|x| [x, x]);
     let crossed = pairs(dtype, 0).into_iter().filter(|row| op.arity() == 2 && is_round(dtype, row));
-    singles.chain(crossed).chain((0..count).map(&mut draw)).collect()
+    // A difference that rounds, in a sum whose exponential magnifies that.
+    let rounding_gap = [-4.4212684197263465, 0.0030628651410702333].map(|x| float_bits(dtype, x));
+    singles.chain([rounding_gap]).chain(crossed).chain((0..count).map(&mut draw)).collect()
 }
 
 /// Leaves out the neighbours of edge values, but for the smallest and the largest number.
