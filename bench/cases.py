@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+CHANNELS_LAST = (0, 2, 3, 1)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -12,7 +14,12 @@ class Case:
     fn: Callable
     inputs: tuple[tuple[str, tuple[int, ...]], ...]
     flops: int = 0
-    channels_last: bool = False
+    orders: tuple[tuple[int, ...], ...] = ()
+    """The axes of each input in memory, outermost first; row-major where none is given."""
+
+    @property
+    def channels_last(self) -> bool:
+        return self.family == "pool" and self.orders == (CHANNELS_LAST,)
 
 
 def reduce(op, dtype, shape, axis):
@@ -48,7 +55,7 @@ def norm(name, dtype, shape):
 def pool(op, dtype, nchw, kernel, stride, padding, layout):
     name = f"{op} {dtype} {nchw} {layout} k{kernel} s{stride} p{padding}"
     fn = lambda o, x: getattr(o, op)(x, kernel, stride, padding)
-    return Case("pool", name, fn, ((dtype, nchw),), channels_last=layout == "nhwc")
+    return Case("pool", name, fn, ((dtype, nchw),), orders=(CHANNELS_LAST,) if layout == "nhwc" else ())
 
 
 def matmul(kind, dtype, m, k, n, batch=()):
@@ -107,4 +114,37 @@ CASES = [
     small(norm("softmax", "f32", (12, 200))),
     small(norm("add_rms_norm", "bf16", (1, 4096))),
     small(matmul("accumulate", "f32", 15, 37, 7)),
+]
+
+FURTHER_CASES = [
+    reduce("sum", "f64", (3000, 700), -1),
+    reduce("mean", "f32", (500000, 7), -1),
+    reduce("sum", "f32", (1000000, 3), 0),
+    reduce("max", "f16", (2000, 3000), -1),
+    reduce("argmax", "f32", (3000, 1000), 0),
+    reduce("argmax", "f32", (200000, 10), -1),
+    reduce("var", "f32", (4000, 1000), -1),
+    reduce("var", "f64", (3000, 500), 0),
+    reduce("var", "f32", (1 << 24,), 0),
+    reduce("mean", "bf16", (64, 256, 14, 14), (2, 3)),
+    reduce("max", "f32", (1000, 1000), -1),
+    reduce("sum", "f32", (300, 100, 100), (0, 2)),
+    pointwise("axpby", "f64", (1000, 1001)),
+    pointwise("axpby", "bf16", (3000, 3000)),
+    pointwise("bias_gelu", "f16", (777, 1999)),
+    pointwise("swiglu", "f32", (300, 5000)),
+    pointwise("add_transposed", "f16", (1500, 3000)),
+    pointwise("add_transposed", "f64", (1000, 700)),
+    pointwise("dequantize", "i8", (20000, 128)),
+    norm("softmax", "f32", (100000, 10)),
+    norm("softmax", "f32", (20000, 64)),
+    norm("softmax", "f16", (512, 5000)),
+    norm("softmax", "f64", (1000, 1000)),
+    norm("softmax", "f32", (1, 5000000)),
+    norm("softmax_axis1", "f32", (8, 21, 128, 128)),
+    norm("softmax_axis0", "f32", (20000, 300)),
+    norm("logsumexp", "f32", (4000, 500)),
+    norm("layer_norm", "bf16", (4096, 1024)),
+    norm("layer_norm", "f32", (50000, 96)),
+    norm("add_rms_norm", "f32", (1000, 5120)),
 ]
