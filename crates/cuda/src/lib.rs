@@ -1,1 +1,3 @@
 //! Lanefold's PTX printer and CUDA driver glue.
+
+pub mod ptx;

@@ -296,6 +296,7 @@ fn sweep_dead(kernel: &mut Kernel, block: &mut Block, needed: &mut EntitySet<Val
                 true
             }
             Op::Store(_) | Op::Prefetch(..) => true,
+            Op::Gpu(it) if it.is_effect() => true,
             _ => needed.contains(value),
         };
         if keep {

@@ -19,6 +19,9 @@ pub struct Features {
     pub dot_u8_i8: bool,
     /// `Dot::I16`.
     pub dot_i16: bool,
+    /// `Op::Gpu`. Such a back end gives each lane a register of its own, so shuffles are free and memory is read lane
+    /// by lane at any stride.
+    pub gpu: bool,
 }
 
 impl Features {
@@ -31,6 +34,7 @@ impl Features {
             Op::Dot(Dot::BF16, ..) => self.dot_bf16,
             Op::Dot(Dot::U8I8, ..) => self.dot_u8_i8,
             Op::Dot(Dot::I16, ..) => self.dot_i16,
+            Op::Gpu(_) => self.gpu,
             _ => true,
         }
     }

@@ -2,7 +2,7 @@
 
 use cranelift_entity::PrimaryMap;
 
-use crate::Type;
+use crate::{Gpu, Type};
 
 /// An instruction, and the value that it defines.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -79,6 +79,8 @@ pub enum Op {
     Loop(Box<Loop>),
     /// A branch.
     If(Box<If>),
+    /// An operation that only a GPU has.
+    Gpu(Box<Gpu>),
 }
 
 /// In a shuffle's pattern, a lane whose value does not matter.
@@ -318,6 +320,11 @@ impl Op {
                 [it.start, it.end, it.step].into_iter().chain(it.carried.iter().map(|c| c.initial)).for_each(visit)
             }
             Op::If(it) => [it.condition.1, it.condition.2].into_iter().for_each(visit),
+            Op::Gpu(it) => {
+                let (addresses, values) = it.operands();
+                addresses.iter().for_each(|at| address(at, None));
+                values.iter().copied().for_each(visit)
+            }
         }
     }
 }

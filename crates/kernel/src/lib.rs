@@ -7,6 +7,7 @@
 
 mod builder;
 mod features;
+mod gpu;
 mod index;
 mod interleave;
 mod ir;
@@ -17,6 +18,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use features::Features;
+pub use gpu::{Gpu, MmaFactor};
 pub use ir::*;
 pub use types::{Elem, Type};
 pub use verify::{Rule, VerifyError};

@@ -65,6 +65,7 @@ impl Kernel {
         };
         let defined = match op {
             Op::Store(_) | Op::Prefetch(..) => Vec::new(),
+            Op::Gpu(it) if it.is_effect() => Vec::new(),
             Op::Loop(it) => it.carried.iter().map(|carried| carried.result).collect(),
             Op::If(it) => it.merged.iter().map(|merged| merged.result).collect(),
             _ => vec![value],
@@ -122,6 +123,11 @@ impl Kernel {
                 format!("{name} {ty} {}, {}{}", self.address(address), self.operand(value), first(lanes, ty))
             }
             Op::Prefetch(at, level) => format!("prefetch_{} {}", snake_case(level), self.address(at)),
+            Op::Gpu(ref it) => {
+                let (addresses, values) = it.operands();
+                let operands = addresses.iter().map(|&at| self.address(at)).chain(values.iter().map(|&it| self.operand(it)));
+                format!("{} {}", it.name(), list(operands)).trim_end().into()
+            }
             Op::Loop(ref it) => {
                 let [start, end, step] = [it.start, it.end, it.step].map(|value| self.operand(value));
                 let carried = it.carried.iter().map(|it| format!("{} = {}", it.current, self.operand(it.initial)));

@@ -185,6 +185,7 @@ impl Verifier<'_> {
             }
             Op::Store(store) => is_address(store.address) && !self.ty(store.value).elem.is_mask(),
             Op::Prefetch(at, _) => is_address(at),
+            Op::Gpu(ref it) => it.operands().0.into_iter().all(is_address) && it.has_right_types(ty, |it| self.ty(it)),
             Op::Loop(ref it) => all(&[it.start, it.end, it.step], Type::INDEX),
             Op::If(ref it) => it.condition.0.takes(Elem::Index) && all(&[it.condition.1, it.condition.2], Type::INDEX),
         }

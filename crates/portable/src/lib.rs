@@ -41,6 +41,7 @@ pub fn features() -> Features {
         dot_bf16: false,
         dot_u8_i8: false,
         dot_i16: true,
+        gpu: false,
     }
 }
 

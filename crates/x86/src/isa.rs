@@ -45,6 +45,7 @@ impl Isa {
             dot_bf16: self.bf16,
             dot_u8_i8: self.vnni,
             dot_i16: true,
+            gpu: false,
         }
     }
 

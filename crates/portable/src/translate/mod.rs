@@ -67,6 +67,7 @@ impl Translator<'_> {
             let lanefold_kernel::Inst { ref op, ty } = self.kernel.insts[value];
             let result = match *op {
                 Op::Const(_) | Op::Lanes(_) | Op::Argument(_) | Op::Bound => unreachable!("no block lists {op:?}"),
+                Op::Gpu(_) => unreachable!("the verifier refuses {op:?} on a CPU"),
                 Op::Unary(op, a) => self.unary(op, a),
                 Op::Binary(op, a, b) => self.binary(op, a, b),
                 Op::Fma(a, b, c) => {
