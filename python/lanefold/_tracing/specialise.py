@@ -53,7 +53,9 @@ class Specialiser:
                 outside.release()
         return attempt
 
-    def _trace(self, outside: Outside, args: tuple[Any, ...], kwargs: dict[str, Any], attempt: _Attempt) -> Specialisation | _Attempt:
+    def _trace(
+        self, outside: Outside, args: tuple[Any, ...], kwargs: dict[str, Any], attempt: _Attempt
+    ) -> Specialisation | _Attempt:
         script, graph = outside.script, outside.trace.graph
         try:
             result = self._run(outside, args, kwargs, attempt.through_copy)
