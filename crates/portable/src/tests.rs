@@ -5,35 +5,16 @@ use lanefold_kernel::{Code, Features};
 
 use crate::{compile, features};
 
-fn conforms(suite: impl Fn(Features) -> Vec<Case>) {
-    for case in suite(features()) {
+fn cases(features: Features) -> impl Iterator<Item = Case> {
+    use conformance::*;
+    [arithmetic, conversions, memory, products, shuffles, programs].into_iter().flat_map(move |suite| suite(features))
+}
+
+#[test]
+fn conforms() {
+    for case in cases(features()) {
         case.check(&compile(&case.kernel).unwrap_or_else(|error| panic!("{}: {error:?}", case.name)));
     }
-}
-
-#[test]
-fn arithmetic() {
-    conforms(conformance::arithmetic);
-}
-
-#[test]
-fn conversions() {
-    conforms(conformance::conversions);
-}
-
-#[test]
-fn memory() {
-    conforms(conformance::memory);
-}
-
-#[test]
-fn shuffles() {
-    conforms(conformance::shuffles);
-}
-
-#[test]
-fn programs() {
-    conforms(conformance::programs);
 }
 
 #[test]
@@ -47,7 +28,7 @@ fn assembly_is_machine_code() {
 #[cfg(feature = "cross-check")]
 fn compiles_for_aarch64() {
     let isa = crate::configure(cranelift_codegen::isa::lookup_by_name("aarch64-unknown-linux-gnu").unwrap());
-    for case in conformance::all(Features { fma: true, ..features() }) {
+    for case in cases(Features { fma: true, ..features() }) {
         let function = crate::translate::translate(&case.kernel, isa.default_call_conv());
         let mut context = cranelift_codegen::Context::for_function(function);
         context.compile(&*isa, &mut Default::default()).unwrap_or_else(|error| panic!("{}: {error:?}", case.name));

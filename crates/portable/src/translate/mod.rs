@@ -13,7 +13,7 @@ use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{self, AbiParam, BlockArg, Endianness, Function, InstBuilder, MemFlagsData};
 use cranelift_codegen::isa::CallConv;
 use cranelift_entity::SecondaryMap;
-use lanefold_kernel::{Argument, Condition, Elem, If, Kernel, Loop, Op, Value};
+use lanefold_kernel::{Argument, Compare, Condition, Elem, If, Kernel, Loop, Op, Value};
 use rustc_hash::FxHashMap;
 
 /// The function, with the signature of [`lanefold_kernel::Entry`], for a verified `kernel`.
@@ -135,6 +135,9 @@ impl Translator<'_> {
         let [then, otherwise] = [(); 2].map(|()| self.new_block([]));
         let join = self.new_block(it.merged.iter().map(|merged| merged.result));
         self.cursor.ins().brif(holds, then, &[], otherwise, &[]);
+        if compare == Compare::Ne && matches!(self.kernel.insts[a].op, Op::Any(_)) {
+            self.cursor.func.layout.set_cold(then);
+        }
 
         for (block, body) in [(then, &it.then), (otherwise, &it.otherwise)] {
             self.cursor.insert_block(block);

@@ -15,14 +15,14 @@ pub struct Target {
     isa: Option<Isa>,
 }
 
-/// Every back end that runs here, the widest first, and then that one with no optional instruction and two lanes of 64
-/// bits at most.
+/// Every back end that runs here, the widest first, and then that one with no optional instruction and room for
+/// only one f64.
 pub fn targets() -> Vec<Target> {
     let x86 = |name, isa: Option<Isa>| isa.map(|it| Target { name, features: it.features(), isa });
     let portable = Target { name: "portable", features: lanefold_portable::features(), isa: None };
     let mut targets: Vec<_> =
         [x86("avx512", Isa::avx512()), x86("avx2", Isa::avx2()), Some(portable)].into_iter().flatten().collect();
-    let features = Features { fma: false, f16_convert: false, scale: false, ..portable.features };
+    let features = Features { fma: false, f16_convert: false, scale: false, vector_bits: 64, ..portable.features };
     targets.push(Target { name: "bare", features, ..targets[0] });
     targets
 }
