@@ -37,3 +37,6 @@ pub use verify::{MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES};
 ///
 /// Schedulers stay within it at every level of their summation tree, and the reference derives its bound from it.
 pub const MAX_SUM_CHAIN: usize = 256;
+
+/// The most products that a contraction adds in a row before it adds the block to the result.
+pub const MAX_CONTRACTION_BLOCK: usize = 1024;

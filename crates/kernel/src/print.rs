@@ -125,7 +125,8 @@ impl Kernel {
             Op::Prefetch(at, level) => format!("prefetch_{} {}", snake_case(level), self.address(at)),
             Op::Gpu(ref it) => {
                 let (addresses, values) = it.operands();
-                let operands = addresses.iter().map(|&at| self.address(at)).chain(values.iter().map(|&it| self.operand(it)));
+                let operands =
+                    addresses.iter().map(|&at| self.address(at)).chain(values.iter().map(|&it| self.operand(it)));
                 format!("{} {}", it.name(), list(operands)).trim_end().into()
             }
             Op::Loop(ref it) => {

@@ -35,10 +35,12 @@ impl Emitter<'_> {
         if usize::from(self.b.ty(value).lanes) == self.lanes() { value } else { self.b.splat(value, self.lanes()) }
     }
 
-    /// The side of `id` that the loops are on, if it is a cut along a bound axis, and so on inwards.
+    /// The side of `id` that the loops are on, if it is a cut along a bound axis, and so on inwards. The threads of
+    /// a GPU are on no one side, and give a cut its value by a branch.
     fn uncut(&self, mut id: ExprId) -> ExprId {
         while let Kind::Cut { axis, at } = self.group.exprs[id].kind
             && self.positions[axis].local.is_some()
+            && !self.b.features.gpu
         {
             id = self.group.exprs[id].operands[usize::from(self.positions[axis].segment >= at)];
         }
@@ -66,6 +68,11 @@ impl Emitter<'_> {
         let varies = self.vector.is_some_and(|vector| axes.contains(vector.axis));
         let offsets = point.offsets.iter().copied().filter(|offset| axes.contains(offset.0)).collect();
         (id, if varies { Point { offsets, ..*point } } else { Point { offsets, ..Point::origin() } })
+    }
+
+    /// Whether the value of `id` at `point` is in reach.
+    pub fn knows(&self, id: ExprId, point: &Point) -> bool {
+        self.values.contains_key(&self.key(id, point))
     }
 
     /// Takes `value` as that of `id` at `point`, until the scope ends.
@@ -110,7 +117,7 @@ impl Emitter<'_> {
 
     /// `index` counted from the start of an axis of `extent`. An active lane out of range is reported; every lane out
     /// of range gives zero.
-    fn checked(&mut self, index: Value, extent: usize, status: BufferId, active: usize) -> Value {
+    pub fn checked(&mut self, index: Value, extent: usize, status: BufferId, active: usize) -> Value {
         let (ty, status) = (self.b.ty(index), Address::new(Space::Global, self.pointer(status)));
         let extent = self.parameter(extent as i64);
         let b = &mut self.b;

@@ -126,8 +126,11 @@ impl<'a> Emitter<'a> {
         Lowered { kernel: self.b.finish(), pointers: self.pointers, parameters: self.parameters }
     }
 
-    /// A number that the launch supplies.
+    /// A number that the launch supplies. On a GPU it is a constant, which shows what is aligned and what fits 32 bits.
     pub fn parameter(&mut self, number: i64) -> Value {
+        if self.b.features.gpu {
+            return self.b.index(number);
+        }
         self.parameters.push(number);
         self.b.argument(Argument::Parameter(self.parameters.len() as u32 - 1))
     }

@@ -143,11 +143,13 @@ impl Emitter<'_> {
             }
             None => {}
         }
+        // On a GPU, the elements in between may be another thread's to write.
+        let most_shuffled = if self.b.features.gpu { 1 } else { MAX_SHUFFLED_STRIDE };
         if stride == 0 {
             self.b.load(Type::new(elem, 1), address, 1)
         } else if stride == size {
             self.b.load(ty, address, point.active)
-        } else if stride % size == 0 && (stride / size).unsigned_abs() as usize <= MAX_SHUFFLED_STRIDE {
+        } else if stride % size == 0 && (stride / size).unsigned_abs() as usize <= most_shuffled {
             self.read_shuffled(ty, address, stride / size, point.active)
         } else {
             let offset = if i32::try_from(stride * i64::from(ty.lanes)).is_ok() { Elem::I32 } else { Elem::I64 };

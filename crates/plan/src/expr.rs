@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cranelift_entity::{EntitySet, PrimaryMap};
+use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use lanefold_graph::{Affine, DType, Fold, Reducer, Scalar, ScalarOp, WindowSpan};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -203,6 +203,35 @@ impl Exprs {
     /// Whether `id` can be computed with no reduction.
     pub fn is_direct(&self, id: ExprId) -> bool {
         self.needed([id], |_| false).into_iter().all(|id| self.reduction(id).is_none())
+    }
+
+    /// For each expression, the reductions that must run one after another before it is known.
+    pub fn depths(&self) -> SecondaryMap<ExprId, usize> {
+        let mut depths = SecondaryMap::new();
+        for (id, expr) in self.iter() {
+            let deepest = expr.operands.iter().map(|&operand| depths[operand]).max().unwrap_or(0);
+            depths[id] = deepest + usize::from(self.reduction(id).is_some());
+        }
+        depths
+    }
+
+    /// Each of `reductions` once, with the other components that merging it needs.
+    pub fn states(&mut self, reductions: &[ExprId]) -> Vec<ExprId> {
+        let mut states = Vec::new();
+        for &id in reductions {
+            let expr = self[id].clone();
+            let Kind::Reduce { reduction, component } = expr.kind else { unreachable!("{id} is a reduction") };
+            let is_fold = matches!(reduction.combine, Combine::InOrder(_));
+            for at in if is_fold { component..component + 1 } else { 0..expr.operands.len() } {
+                let dtype = if at == component { expr.dtype } else { self[expr.operands[at]].dtype };
+                let state =
+                    self.add(Kind::Reduce { reduction: reduction.clone(), component: at }, &expr.operands, dtype);
+                if !states.contains(&state) {
+                    states.push(state);
+                }
+            }
+        }
+        states
     }
 
     /// The access that `id` reads, if it is a load.

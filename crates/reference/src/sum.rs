@@ -1,12 +1,9 @@
 //! The error bound of a float sum.
 
-use lanefold_graph::MAX_SUM_CHAIN;
+use lanefold_graph::{MAX_CONTRACTION_BLOCK, MAX_SUM_CHAIN};
 
 use crate::format::{Format, NO_BIT, lowest_bit, power_of_two};
 use crate::real::Real;
-
-/// The most products that a contraction adds in a row before it adds the block to the result.
-const MAX_CONTRACTION_BLOCK: usize = 1024;
 
 /// The orders of summation that a result may have come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Moves values between the form that memory holds and the form that arithmetic uses.
 
 use lanefold_graph::DType;
-use lanefold_kernel::{Convert, Elem};
+use lanefold_kernel::{Convert, Elem, Gpu};
 
 use crate::vector::Vector;
 
@@ -25,6 +25,7 @@ pub fn to_stored(dtype: DType, x: Vector<'_>) -> Vector<'_> {
         DType::Bool => x.select(x.zeros(Elem::I8).constant(1), 0),
         _ if !dtype.is_half() => x,
         _ if let Some(raw) = widened_from(dtype, x) => raw,
+        DType::BF16 if x.features().gpu => x.build(|b| b.gpu(Gpu::ToBF16(x.value))),
         DType::BF16 => (rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x)) >> 16).resize(Elem::I16, false),
         _ if x.features().f16_convert => x.convert(Convert::ToF16, Elem::I16),
         _ => encode_f16(x),
@@ -49,7 +50,7 @@ pub fn to_bf16_pairs<'a>(even: Vector<'a>, odd: Vector<'a>) -> Vector<'a> {
 pub fn round(dtype: DType, x: Vector<'_>) -> Vector<'_> {
     match dtype {
         _ if !dtype.is_half() || widened_from(dtype, x).is_some() => x,
-        DType::BF16 => keep_high_half(rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x))),
+        DType::BF16 if !x.features().gpu => keep_high_half(rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x))),
         _ => from_stored(dtype, to_stored(dtype, x)),
     }
 }

@@ -213,7 +213,8 @@ impl Printer<'_> {
         let lanes = self.lanes(a);
         let lanes = self.registers(lanes);
         let (opcode, ty) = (format!("cvt.rn.{format}x2.f32"), self.ty(a).with(Elem::I16));
-        let pairs = lanes.chunks(2).map(|pair| self.text.compute(Class::B32, &opcode, &[pair[pair.len() - 1], pair[0]]));
+        let pairs =
+            lanes.chunks(2).map(|pair| self.text.compute(Class::B32, &opcode, &[pair[pair.len() - 1], pair[0]]));
         Held::dense(ty, pairs.collect())
     }
 }

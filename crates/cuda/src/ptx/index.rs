@@ -32,7 +32,9 @@ impl Printer<'_> {
 
     pub(super) fn index_operation(&mut self, value: Value) -> Operand {
         let result = match self.kernel.insts[value].op {
-            Op::Binary(Binary::Mul, a, b) if self.common_class(&[a, b]) == Class::B32 && !self.facts.is_narrow(value) => {
+            Op::Binary(Binary::Mul, a, b)
+                if self.common_class(&[a, b]) == Class::B32 && !self.facts.is_narrow(value) =>
+            {
                 let factors = [a, b].map(|it| self.index(it, Class::B32));
                 self.text.compute(Class::B64, "mul.wide.s32", &factors)
             }
@@ -64,11 +66,17 @@ impl Printer<'_> {
 
     /// The predicate that `condition` holds.
     pub(super) fn condition(&mut self, Condition(compare, a, b): Condition) -> Operand {
-        if let (Compare::Ne, &Op::Any(mask), Op::Const(0)) = (compare, &self.kernel.insts[a].op, &self.kernel.insts[b].op) {
+        if let (Compare::Ne, &Op::Any(mask), Op::Const(0)) =
+            (compare, &self.kernel.insts[a].op, &self.kernel.insts[b].op)
+        {
             return self.any(mask);
         }
         let class = self.common_class(&[a, b]);
         let operands = [a, b].map(|it| self.index(it, class));
-        self.text.compute(Class::Predicate, format_args!("setp.{}{}", integer_comparison(compare), class.bits()), &operands)
+        self.text.compute(
+            Class::Predicate,
+            format_args!("setp.{}{}", integer_comparison(compare), class.bits()),
+            &operands,
+        )
     }
 }

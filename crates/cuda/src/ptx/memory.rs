@@ -38,7 +38,11 @@ impl Place {
 
 impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.offset == 0 { write!(f, "[{}]", self.register) } else { write!(f, "[{}+{}]", self.register, self.offset) }
+        if self.offset == 0 {
+            write!(f, "[{}]", self.register)
+        } else {
+            write!(f, "[{}+{}]", self.register, self.offset)
+        }
     }
 }
 
@@ -130,7 +134,9 @@ impl Printer<'_> {
         let (class, alignment) = (start.register.class(), 1 << self.facts[offsets].zeros.min(start.alignment.ilog2()));
         let lanes = self.lanes(offsets).into_iter().map(|offset| {
             let place = match offset {
-                Operand::Integer(_, bytes @ -0x3fff_ffff..0x4000_0000) => Place { offset: start.offset + bytes as i32, ..start },
+                Operand::Integer(_, bytes @ -0x3fff_ffff..0x4000_0000) => {
+                    Place { offset: start.offset + bytes as i32, ..start }
+                }
                 _ => {
                     let operands = [start.register, self.text.resized(offset, class, true)];
                     let register = self.text.compute(class, format_args!("add.s{}", class.bits()), &operands);
@@ -144,8 +150,11 @@ impl Printer<'_> {
 
     pub(super) fn store(&mut self, address: Address, value: Value, active: usize) -> Held {
         let (place, ty) = (self.place(address), self.ty(value));
-        let (unit, registers) =
-            if place.alignment() >= 4 { (dense_bytes(ty), self.dense(value)) } else { (ty.elem.bytes(), self.lanes(value)) };
+        let (unit, registers) = if place.alignment() >= 4 {
+            (dense_bytes(ty), self.dense(value))
+        } else {
+            (ty.elem.bytes(), self.lanes(value))
+        };
         self.write(place, active * ty.elem.bytes(), unit, &registers);
         Held::Nothing
     }

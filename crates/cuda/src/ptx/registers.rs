@@ -149,7 +149,9 @@ impl Text {
     pub fn resized(&mut self, operand: Operand, class: Class, signed: bool) -> Operand {
         match operand {
             _ if operand.class() == class => operand,
-            Operand::Integer(_, number) if class == Class::B32 || signed => Operand::Integer(class, (number as i32).into()),
+            Operand::Integer(_, number) if class == Class::B32 || signed => {
+                Operand::Integer(class, (number as i32).into())
+            }
             Operand::Integer(_, number) => Operand::Integer(class, (number as u32).into()),
             _ if class == Class::B32 => self.compute(class, "cvt.u32.u64", &[operand]),
             _ => self.compute(class, if signed { "cvt.s64.s32" } else { "cvt.u64.u32" }, &[operand]),

@@ -17,7 +17,8 @@ impl Printer<'_> {
             Gpu::LoadMatrices { row, transposed } => {
                 let (row, result) = (self.place(row), [(); 4].map(|()| self.text.fresh(Class::B32)));
                 let turn = if transposed { ".trans" } else { "" };
-                self.text.line(format_args!("ldmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 {{{}}}, {row}", list(&result)));
+                self.text
+                    .line(format_args!("ldmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 {{{}}}, {row}", list(&result)));
                 return Held::Lanes(result.into());
             }
             Gpu::Mma(factors, fragments) => {
@@ -69,7 +70,8 @@ impl Printer<'_> {
             return self.text.line(format_args!("cp.async.{level}.shared.global {to}, {from}, {bytes}, {read}"));
         }
         // The instruction needs alignment, and a copy that has already finished keeps the same promise.
-        let (words, skip): (Vec<Operand>, _) = ((0..bytes / 4).map(|_| self.text.fresh(Class::B32)).collect(), self.text.label());
+        let (words, skip): (Vec<Operand>, _) =
+            ((0..bytes / 4).map(|_| self.text.fresh(Class::B32)).collect(), self.text.label());
         words.iter().for_each(|word| self.text.line(format_args!("mov.b32 {word}, 0")));
         self.text.line(format_args!("@!{present} bra {skip}"));
         self.scoped(|this| {

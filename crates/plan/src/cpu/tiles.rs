@@ -4,7 +4,7 @@
 
 use lanefold_graph::Result;
 
-use super::stages::{depths, squared_deviation};
+use super::stages::squared_deviation;
 use super::vector::Vector;
 use super::{SUM_TRIPS, TASK_WORK};
 use crate::{Anchor, AxisSet, Choices, Cpu, Group, Overrides, Role, Setting, Sharding};
@@ -137,7 +137,7 @@ impl Tiler<'_> {
 
 /// How many times a group passes over its rows.
 fn passes(group: &Group, row: AxisSet) -> usize {
-    let depths = depths(&group.exprs);
+    let depths = group.exprs.depths();
     let stores_rows = group.stores.iter().any(|store| AxisSet::in_affine(&store.access.address).meets(row));
     depths.values().copied().max().unwrap_or(0) + usize::from(stores_rows)
 }

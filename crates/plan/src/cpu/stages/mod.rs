@@ -14,20 +14,10 @@ pub(super) use self::variance::squared_deviation;
 use super::tiles::Tiling;
 use super::vector::Vector;
 use super::{GridAxis, Kernel, Launch, TASK_WORK};
-use crate::{AxisSet, Buffers, Choices, Combine, Cpu, ExprId, Exprs, Group, Kind, Operands, Reduction, Role, Store};
+use crate::{AxisSet, Buffers, Choices, Cpu, ExprId, Group, Kind, Operands, Reduction, Role, Store};
 
 /// A value that costs more than this is kept for later stages, and a cheaper one is computed again.
 const KEEP_COST: usize = 5;
-
-/// For each expression, the reductions that must run one after another before it is known.
-pub(super) fn depths(exprs: &Exprs) -> SecondaryMap<ExprId, usize> {
-    let mut depths = SecondaryMap::new();
-    for (id, expr) in exprs.iter() {
-        let deepest = expr.operands.iter().map(|&operand| depths[operand]).max().unwrap_or(0);
-        depths[id] = deepest + usize::from(exprs.reduction(id).is_some());
-    }
-    depths
-}
 
 pub(super) fn build(
     group: Group,
@@ -39,7 +29,7 @@ pub(super) fn build(
 ) -> Kernel {
     let moved = group.accesses().fold(0, |bytes: usize, access| bytes.saturating_add(group.bytes(access)));
     let mut stager = Stager {
-        depths: depths(&group.exprs),
+        depths: group.exprs.depths(),
         work: group.work(),
         tile: tiling.tile.clone(),
         kept: group.axes_of(Role::Kept),
@@ -157,7 +147,7 @@ impl Stager<'_> {
 
         let worth_keeping =
             if is_split { Vec::new() } else { self.worth_keeping(&operands, later, outside | over, over) };
-        let states = self.states(reductions);
+        let states = self.group.exprs.states(reductions);
         let parts: AxisSet = self.parts.iter().filter(|_| is_split).map(|part| part.1).collect();
         let home = |stager: &mut Self, &value: &ExprId| {
             let dtype = stager.group.lossless_dtype(value);
@@ -177,25 +167,6 @@ impl Stager<'_> {
         } else {
             self.remember(&results);
         }
-    }
-
-    /// Each of `reductions` once, with the other components that merging it needs.
-    fn states(&mut self, reductions: &[ExprId]) -> Vec<ExprId> {
-        let (exprs, mut states) = (&mut self.group.exprs, Vec::new());
-        for &id in reductions {
-            let expr = exprs[id].clone();
-            let Kind::Reduce { reduction, component } = expr.kind else { unreachable!("{id} is a reduction") };
-            let is_fold = matches!(reduction.combine, Combine::InOrder(_));
-            for at in if is_fold { component..component + 1 } else { 0..expr.operands.len() } {
-                let dtype = if at == component { expr.dtype } else { exprs[expr.operands[at]].dtype };
-                let state =
-                    exprs.add(Kind::Reduce { reduction: reduction.clone(), component: at }, &expr.operands, dtype);
-                if !states.contains(&state) {
-                    states.push(state);
-                }
-            }
-        }
-        states
     }
 
     /// Reduces the `partials` of a split pass over their `parts`.

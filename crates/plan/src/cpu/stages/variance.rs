@@ -6,7 +6,7 @@
 
 use lanefold_graph::{Affine, DType, Reducer, Scalar, ScalarOp};
 
-use super::{Stager, depths};
+use super::Stager;
 use crate::{AxisSet, Combine, ExprId, Exprs, Kind, Reduction, Store};
 
 /// `(x, c)` if `id` is the sum of `(x - c)^2` for an `x` that needs no reduction and a `c` that is fixed along the row.
@@ -40,12 +40,12 @@ impl Stager<'_> {
             shares.push((count, [pivot, linear, quadratic]));
         }
 
-        self.depths = depths(&self.group.exprs);
+        self.depths = self.group.exprs.depths();
         self.is_split = false;
         self.reduce(&totals, &[], Vec::new());
         self.reduce(&moments, &[], Vec::new());
         self.is_split = true;
-        let states = self.states(first);
+        let states = self.group.exprs.states(first);
         let values = states.iter().copied().chain(shares.iter().flat_map(|share| share.1));
         let mut partial =
             |value| Store { access: self.temporary(self.kept | parts, self.group.lossless_dtype(value)), value };
