@@ -148,11 +148,6 @@ impl<'a> Emitter<'a> {
         value
     }
 
-    /// Makes this stride along `axis` a constant from now on.
-    pub fn fix_stride(&mut self, axis: usize, stride: i64) {
-        self.shared_parameters.insert((axis, stride), self.b.index(stride));
-    }
-
     /// The address of `buffer`.
     pub fn pointer(&mut self, buffer: BufferId) -> Value {
         let known = self.pointers.iter().position(|&it| it == buffer);

@@ -2,6 +2,7 @@
 
 use lanefold_graph::DType;
 use lanefold_kernel::{Builder, Condition, Dot, Op, Type, Unary, Value};
+use lanefold_plan::Store;
 use lanefold_plan::cpu::Form;
 use lanefold_scalar::elem;
 
@@ -32,9 +33,8 @@ impl<'a> Lowering<'a> {
 
     /// Runs `body` on each trip over the open block of the depth.
     fn each_trip(&self, emitter: &mut Emitter<'a>, state: State, body: Body<'_, 'a, [Step]>) -> State {
-        let step = self.word * self.it.lanes / self.width();
         each_position(emitter, &self.outer_depth(), state, &mut |emitter, (), state| {
-            emitter.for_vectors(self.depth, (step, self.it.unroll), &[], state, body)
+            emitter.for_vectors(self.depth, (self.step(), self.it.unroll), &[], state, body)
         })
     }
 
@@ -64,7 +64,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The accumulators of `tile`, row by row, after the open block of the depth.
-    pub(super) fn multiply(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, ahead: [Option<Value>; 2]) -> State {
+    pub(super) fn multiply(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>) -> State {
         let ty = self.accumulator_type(emitter);
         let zero = emitter.b.constant(ty, 0);
         let count = tile.rows.len() * tile.columns.len();
@@ -75,21 +75,23 @@ impl<'a> Lowering<'a> {
                 *sum = emitter.b.load(ty, address, self.it.lanes);
             }
         }
+        start.extend(tile.prefetches.iter().map(|prefetch| prefetch.1));
         let sums = self.each_trip(emitter, start, &mut |emitter, depths, mut sums| {
             if depths.len() == self.it.unroll {
-                self.prefetch(emitter, tile, ahead, depths.iter().map(|step| step.1).sum());
+                let addresses = &mut sums[count * self.it.copies..];
+                tile.prefetches.iter().zip(addresses).for_each(|((sweep, _), address)| sweep.fetch(emitter, address));
             }
             for (number, &depth) in depths.iter().enumerate() {
-                self.step(emitter, tile, depth, &mut sums[number % self.it.copies * count..][..count]);
+                self.take_step(emitter, tile, depth, &mut sums[number % self.it.copies * count..][..count]);
             }
             sums
         });
-        let copies = |at: usize| sums.iter().skip(at).step_by(count).copied().collect();
+        let copies = |at: usize| sums.iter().skip(at).step_by(count).take(self.it.copies).copied().collect();
         (0..count).map(|at| join(&mut emitter.b, copies(at), Builder::add)).collect()
     }
 
     /// One step along the depth. The shorter side of the tile is held in registers while the longer passes by.
-    fn step(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, depth: Step, sums: &mut [Value]) {
+    fn take_step(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, depth: Step, sums: &mut [Value]) {
         let lanes = self.it.lanes;
         let fetch = |emitter: &mut Emitter<'a>, is_row: bool, own: Step| match is_row {
             true if self.it.form == Form::Outer => {
@@ -113,31 +115,53 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Makes the product's stores from the accumulators of `tile`, added to those of earlier blocks if `is_later`.
-    pub(super) fn finish(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, sums: &[Value], is_later: Condition) {
-        let (points, mut sums): (Vec<Point>, State) = self.results(&mut emitter.b, tile, sums).into_iter().unzip();
+    /// Adds the accumulators of `tile` to the running sums, or after the last block makes the product's stores.
+    pub(super) fn finish(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, sums: &[Value]) {
+        let results = self.results(&mut emitter.b, tile, sums);
+        let write = |emitter: &mut Emitter<'a>, earlier: Option<&Store>, stores: &[Store]| {
+            results.iter().for_each(|(point, sum)| self.write(emitter, point, *sum, earlier, stores));
+        };
         emitter.vector = Some(Lanes { axis: self.it.result_axis, count: self.it.lanes });
-        if self.it.accumulates {
-            sums = emitter.when(is_later, sums, |emitter, sums| {
-                let added = |(point, sum)| {
-                    let earlier = emitter.read(&self.it.stores[0].access, point, None);
-                    let earlier = emitter.widened(earlier);
-                    emitter.b.add(earlier, sum)
+        let stores = &self.it.stores[..];
+        match &self.it.running {
+            None => write(emitter, None, stores),
+            Some(running) => {
+                let keep = |emitter: &mut Emitter<'a>, earlier| write(emitter, earlier, std::slice::from_ref(running));
+                let later = |emitter: &mut Emitter<'a>| match stores == std::slice::from_ref(running) {
+                    true => keep(emitter, Some(running)),
+                    false => either(
+                        emitter,
+                        tile.block.is_last,
+                        |it| write(it, Some(running), stores),
+                        |it| keep(it, Some(running)),
+                    ),
                 };
-                points.iter().zip(sums).map(added).collect()
-            });
-        }
-        for (point, sum) in points.iter().zip(sums) {
-            emitter.scoped(|emitter| {
-                emitter.assume(self.it.sum, point, sum);
-                // A write in place must follow every read of its position.
-                let stores = &self.it.stores;
-                let values: Vec<Value> =
-                    stores.iter().map(|it| emitter.stored(it.value, it.access.dtype, point)).collect();
-                stores.iter().zip(values).for_each(|(store, value)| emitter.write(&store.access, point, value, false));
-            });
+                either(emitter, tile.block.is_first, |emitter| keep(emitter, None), later);
+            }
         }
         emitter.vector = None;
+    }
+
+    /// Makes `stores` at `point` from `sum`, plus what `earlier` has left there.
+    fn write(
+        &self,
+        emitter: &mut Emitter<'a>,
+        point: &Point,
+        mut sum: Value,
+        earlier: Option<&Store>,
+        stores: &[Store],
+    ) {
+        if let Some(earlier) = earlier {
+            let earlier = emitter.read(&earlier.access, point, None);
+            let earlier = emitter.widened(earlier);
+            sum = emitter.b.add(earlier, sum);
+        }
+        emitter.scoped(|emitter| {
+            emitter.assume(self.it.sum, point, sum);
+            // A write in place must follow every read of its position.
+            let values: Vec<Value> = stores.iter().map(|it| emitter.stored(it.value, it.access.dtype, point)).collect();
+            stores.iter().zip(values).for_each(|(store, value)| emitter.write(&store.access, point, value, false));
+        });
     }
 
     /// The sums of `tile` as vectors along the result's axis.
@@ -162,6 +186,22 @@ impl<'a> Lowering<'a> {
         }
         results
     }
+}
+
+/// A branch whose sides hand nothing on, so that accumulators need not meet again in the same registers.
+fn either<'a>(
+    emitter: &mut Emitter<'a>,
+    condition: Condition,
+    then: impl FnOnce(&mut Emitter<'a>),
+    otherwise: impl FnOnce(&mut Emitter<'a>),
+) {
+    emitter.b.open_side();
+    then(emitter);
+    let then = emitter.b.close_side(State::new());
+    emitter.b.open_side();
+    otherwise(emitter);
+    let otherwise = emitter.b.close_side(State::new());
+    emitter.b.branch(condition, then, otherwise);
 }
 
 /// The vector whose lane `i` is the sum of the lanes of `vectors[i]`. Every sum is the same tree of neighbours.

@@ -6,9 +6,10 @@ mod prefetch;
 mod words;
 
 use lanefold_kernel::{Compare, Condition, Value};
-use lanefold_plan::cpu::{Form, Operand, Product};
+use lanefold_plan::cpu::{Form, Product};
 
-use crate::emitter::Emitter;
+use self::prefetch::Sweep;
+use crate::emitter::{Emitter, Span};
 use crate::loops::{Body, State, Step};
 
 /// A product, with what follows from its types.
@@ -20,26 +21,37 @@ struct Lowering<'a> {
     word: usize,
 }
 
+/// Where the loops stand among the blocks of the depth.
+#[derive(Clone, Copy)]
+struct Block {
+    is_first: Condition,
+    is_last: Condition,
+    /// How the next rows, and the next columns, are fetched.
+    sweeps: [Option<Sweep>; 2],
+}
+
 /// The positions of a tile of registers.
 struct Tile<'t> {
+    block: Block,
     rows: &'t [Step],
     columns: &'t [Step],
-    /// How many times the block of rows, and of columns, has been passed over before.
-    passes: [Value; 2],
+    /// What it fetches ahead, and from which address.
+    prefetches: Vec<(Sweep, Value)>,
 }
 
 pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, it: &'a Product) {
     let word = emitter.group.exprs[it.sum].dtype.compute().bytes() / it.rows.dtype.bytes();
     let this = Lowering { it, depth: it.depth_axis(), word };
-    this.fix_strides(emitter);
+    let outside =
+        std::mem::replace(&mut emitter.unrolled, [it.rows.axis, it.columns.axis, this.depth].into_iter().collect());
+    let part_end = this.depth_spans(emitter, |span| span.end);
     each_position(emitter, &it.batch, State::new(), &mut |emitter, (), state| {
-        let blocks: Vec<_> = [(it.columns.axis, it.columns.block)].iter().chain(&it.depth).copied().collect();
-        let depth_end = emitter.positions[this.depth].span.end;
-        each_block(emitter, &blocks, state, &mut |emitter, (), state| {
-            this.block(emitter, depth_end);
+        each_block(emitter, &it.depth, state, &mut |emitter, (), state| {
+            this.block(emitter, part_end);
             state
         })
     });
+    emitter.unrolled = outside;
 }
 
 /// Runs `body` at each position of the spans of `axes`.
@@ -62,19 +74,6 @@ fn each_block<'a>(emitter: &mut Emitter<'a>, blocks: &[(usize, usize)], state: S
 }
 
 impl<'a> Lowering<'a> {
-    /// Makes constants of the strides that unrolled code steps by, or each copy would need a register of its own.
-    fn fix_strides(&self, emitter: &mut Emitter<'a>) {
-        let exprs = &emitter.group.exprs;
-        for operand in [&self.it.rows, &self.it.columns] {
-            let loads = exprs.needed([operand.value], |_| false).into_iter().filter_map(|id| exprs.access(id));
-            for access in loads.chain(operand.panel.as_ref().map(|panel| &panel.access)) {
-                for axis in [operand.axis, self.depth] {
-                    emitter.fix_stride(axis, access.stride(axis));
-                }
-            }
-        }
-    }
-
     /// The summed axes that the microkernel does not step along.
     fn outer_depth(&self) -> Vec<usize> {
         self.it.depth.iter().map(|&(axis, _)| axis).filter(|&axis| axis != self.depth).collect()
@@ -85,42 +84,58 @@ impl<'a> Lowering<'a> {
         if self.it.form == Form::Outer { self.it.lanes } else { 1 }
     }
 
-    /// Multiplies all rows by one block of columns and depth. The part of the depth ends at `depth_end`.
-    fn block(&self, emitter: &mut Emitter<'a>, depth_end: Value) {
+    /// Positions of the depth in one step.
+    fn step(&self) -> usize {
+        self.word * self.it.lanes / self.width()
+    }
+
+    /// The sum over the summed axes of one end of their spans.
+    fn depth_spans(&self, emitter: &mut Emitter<'a>, end: impl Fn(&Span) -> Value) -> Value {
+        let mut ends: Vec<Value> = self.it.depth.iter().map(|&(axis, _)| end(&emitter.positions[axis].span)).collect();
+        emitter.sum(&mut ends)
+    }
+
+    /// Multiplies the tile by one block of depth. The last block's ends add up to `part_end`.
+    fn block(&self, emitter: &mut Emitter<'a>, part_end: Value) {
         let Product { rows, columns, .. } = self.it;
-        self.pack(emitter, columns);
-        self.correct(emitter);
-        let mut starts: Vec<Value> =
-            self.it.depth.iter().map(|&(axis, _)| emitter.positions[axis].span.start).collect();
-        let is_later = Condition(Compare::Ne, emitter.sum(&mut starts), emitter.b.index(0));
-        let ahead = self.ahead(emitter, depth_end);
-        let first = emitter.b.index(0);
-        each_position(emitter, &self.it.outer_rows, vec![first], &mut |emitter, (), state| {
-            let block = if rows.panel.is_some() { rows.block } else { usize::MAX };
-            each_block(emitter, &[(rows.axis, block)], state, &mut |emitter, (), state| {
-                self.pack(emitter, rows);
-                counted(emitter, rows, 1, state, &mut |emitter, row_steps, row_pass| {
-                    counted(emitter, columns, self.width(), vec![first], &mut |emitter, column_steps, column_pass| {
-                        let tile = Tile { rows: row_steps, columns: column_steps, passes: [column_pass, row_pass] };
-                        let sums = self.multiply(emitter, &tile, ahead);
-                        self.finish(emitter, &tile, &sums, is_later);
-                    });
+        let is_first = Condition(Compare::Eq, self.depth_spans(emitter, |span| span.start), emitter.b.index(0));
+        let is_last = Condition(Compare::Eq, self.depth_spans(emitter, |span| span.end), part_end);
+        let [down, across] = [rows.axis, columns.axis].map(|axis| emitter.positions[axis].span.longest);
+        let strips = |positions: usize| positions.div_ceil(columns.registers * self.width());
+        let sweeps = [
+            self.sweep(emitter, rows, rows.registers, strips(columns.block)),
+            self.sweep(emitter, columns, across, strips(across) * down.div_ceil(rows.registers)),
+        ];
+        let block = Block { is_first, is_last, sweeps };
+        let cursor = self.columns_cursor(emitter, is_last);
+        each_block(emitter, &[(columns.axis, columns.block)], cursor, &mut |emitter, (), cursor| {
+            self.pack(emitter, columns);
+            self.correct(emitter);
+            each_position(emitter, &self.it.outer_rows, cursor, &mut |emitter, (), cursor| {
+                each_block(emitter, &[(rows.axis, rows.block)], cursor, &mut |emitter, (), cursor| {
+                    self.pack(emitter, rows);
+                    emitter.for_vectors(rows.axis, (1, rows.registers), &[], cursor, &mut |emitter, rows, cursor| {
+                        self.pass(emitter, block, rows, cursor)
+                    })
                 })
             })
         });
     }
-}
 
-/// Runs `body` on each tile of registers along `operand`, with its number. The state is the count so far.
-fn counted<'a>(
-    emitter: &mut Emitter<'a>,
-    operand: &Operand,
-    width: usize,
-    state: State,
-    body: &mut dyn FnMut(&mut Emitter<'a>, &[Step], Value),
-) -> State {
-    emitter.for_vectors(operand.axis, (width, operand.registers), &[], state, &mut |emitter, steps, state| {
-        body(emitter, steps, state[0]);
-        vec![emitter.b.index_op(lanefold_kernel::Binary::Add, state[0], 1)]
-    })
+    /// Multiplies one tile of `rows` by the block of columns, and returns the columns' `cursor` after that.
+    fn pass(&self, emitter: &mut Emitter<'a>, block: Block, rows: &[Step], cursor: State) -> State {
+        let mut cursors = self.rows_cursor(emitter);
+        let of_rows = cursors.len();
+        cursors.extend(cursor);
+        let (axis, tile) = (self.it.columns.axis, (self.width(), self.it.columns.registers));
+        let mut cursors = emitter.for_vectors(axis, tile, &[], cursors, &mut |emitter, columns, cursors| {
+            let each = || block.sweeps.into_iter().flatten().zip(cursors.chunks(2));
+            let tile =
+                Tile { block, rows, columns, prefetches: each().map(|(sweep, cursor)| (sweep, cursor[0])).collect() };
+            let sums = self.multiply(emitter, &tile);
+            self.finish(emitter, &tile, &sums);
+            each().flat_map(|(sweep, cursor)| sweep.advance(emitter, cursor)).collect()
+        });
+        cursors.split_off(of_rows)
+    }
 }

@@ -1,63 +1,105 @@
 //! Fetches the next block of a factor while this one is multiplied.
 //!
-//! A trip of the microkernel covers a patch of each factor, and several passes come back to the same patch. Each pass
-//! fetches its share of the runs of that patch in the next block, so that memory is busy all the time.
+//! The microkernel reads a block across its runs, but memory is fastest along them. So a cursor goes through the next
+//! block in the order of its addresses, at the pace that finishes it together with the tiles of registers.
 
-use lanefold_kernel::{Address, Binary, CacheLevel, Compare, Condition, Op, Type, Value};
-use lanefold_plan::Cpu;
+use lanefold_kernel::{Address, Binary, CacheLevel, Compare, Condition, Op, Space, Type, Value};
+use lanefold_plan::cpu::{Operand, Prefetch};
+use lanefold_plan::{Access, Cpu};
 
-use super::{Lowering, Tile};
-use crate::emitter::{Emitter, Point};
+use super::Lowering;
+use crate::emitter::Emitter;
+use crate::loops::State;
+
+/// The path of a cursor through a block.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep {
+    /// The bytes from one run to the next.
+    across: i64,
+    /// The runs that one tile fetches side by side, and the tiles that share one run. One of the two is 1.
+    runs: usize,
+    pieces: usize,
+    /// The bytes of a run that one tile fetches, and that one trip does.
+    piece: i64,
+    trip: i64,
+}
 
 impl<'a> Lowering<'a> {
-    /// For the rows and the columns, the bytes from the open block to the next. The part ends at `depth_end`.
-    pub(super) fn ahead(&self, emitter: &mut Emitter<'a>, depth_end: Value) -> [Option<Value>; 2] {
-        let rows = self.it.rows.prefetch.as_ref().map(|it| emitter.parameter(it.next_block));
-        let columns = self.it.columns.prefetch.as_ref().map(|it| {
-            let (span, stride) = (emitter.positions[self.depth].span.clone(), it.source.stride(self.depth));
-            let (next_block, b) = (emitter.parameter(it.next_block), &mut emitter.b);
-            let passed = b.index_op(Binary::Mul, span.start, stride);
-            let after_the_last = b.sub(next_block, passed);
-            emitter.when(Condition(Compare::Ne, span.end, depth_end), vec![after_the_last], |emitter, _| {
-                let length = emitter.b.sub(span.end, span.start);
-                vec![emitter.b.index_op(Binary::Mul, length, stride)]
-            })[0]
-        });
-        [rows, columns]
+    /// The sweep over `positions` of `operand` and a block of depth, shared by this many `tiles`.
+    pub(super) fn sweep(
+        &self,
+        emitter: &Emitter<'a>,
+        operand: &Operand,
+        positions: usize,
+        tiles: usize,
+    ) -> Option<Sweep> {
+        let (source, length) = (&operand.prefetch.as_ref()?.source, emitter.positions[self.depth].span.longest);
+        let mut sides =
+            [(operand.axis, positions), (self.depth, length)].map(|(axis, extent)| (source.stride(axis), extent));
+        sides.sort_by_key(|&(stride, _)| (stride == 0, stride.unsigned_abs()));
+        let [(along, run), (across, runs)] = sides;
+        let runs = if across == 0 { 1 } else { runs };
+        let pieces = (tiles / runs).max(1);
+        let piece = (along.unsigned_abs() as usize * run).div_ceil(pieces);
+        let trip = piece.div_ceil((length / (self.step() * self.it.unroll)).max(1));
+        let [piece, trip] = [piece, trip].map(|bytes| bytes as i64 * along.signum());
+        Some(Sweep { across, runs: runs.div_ceil(tiles), pieces, piece, trip })
     }
 
-    /// The fetches of one trip, which covers `length` positions of the depth.
-    pub(super) fn prefetch(
-        &self,
-        emitter: &mut Emitter<'a>,
-        tile: &Tile<'_>,
-        ahead: [Option<Value>; 2],
-        length: usize,
-    ) {
-        let operands = [&self.it.rows, &self.it.columns];
-        let spans = [self.it.rows.registers, self.it.columns.registers * self.width()];
-        for (role, operand) in operands.into_iter().enumerate() {
-            let (Some(prefetch), Some(ahead)) = (&operand.prefetch, ahead[role]) else { continue };
-            let positions: usize = [tile.rows, tile.columns][role].iter().map(|step| step.1).sum();
-            let mut patch = [(operand.axis, positions), (self.depth, length)]
-                .map(|(axis, positions)| (prefetch.source.stride(axis), positions));
-            patch.sort_by_key(|&(stride, _)| (stride == 0, stride.unsigned_abs()));
-            let [(along, run), (across, runs)] = patch;
-            let passes = emitter.positions[operands[1 - role].axis].span.longest.div_ceil(spans[1 - role]);
-            let share = if across == 0 { 1 } else { runs.div_ceil(passes) };
+    /// A cursor at the rows that follow those of the open block.
+    pub(super) fn rows_cursor(&self, emitter: &mut Emitter<'a>) -> State {
+        let Some(prefetch) = &self.it.rows.prefetch else { return State::new() };
+        let ahead = emitter.parameter(prefetch.next);
+        cursor(emitter, &prefetch.source, ahead)
+    }
 
-            let address = emitter.address(&prefetch.source, &Point::origin());
-            let b = &mut emitter.b;
-            let first = b.index_op(Binary::Mul, tile.passes[role], share as i64);
-            let first = b.index_op(Binary::Min, first, (runs - share) as i64);
-            let first = if share == runs { b.index(0) } else { b.index_op(Binary::Mul, first, across) };
-            let base = emitter.sum(&mut [address.base, ahead, first]);
-            let in_line = (Cpu::LINE_BYTES / (along.unsigned_abs() as usize).max(1)).max(1);
-            for (run, position) in (0..share).flat_map(|it| (0..run).step_by(in_line).map(move |at| (it, at))) {
-                let address =
-                    emitter.displaced(Address { base, ..address }, run as i64 * across + position as i64 * along);
+    /// A cursor at the columns of the next block of depth, or if this one `is_last` at those of the next tile.
+    pub(super) fn columns_cursor(&self, emitter: &mut Emitter<'a>, is_last: Condition) -> State {
+        let Some(Prefetch { source, next }) = &self.it.columns.prefetch else { return State::new() };
+        let next = emitter.parameter(*next);
+        let (span, b) = (&emitter.positions[self.depth].span, &mut emitter.b);
+        let [start, end] = [span.start, span.end].map(|at| b.index_op(Binary::Mul, at, source.stride(self.depth)));
+        let (deeper, next_tile) = (b.sub(end, start), b.sub(next, start));
+        let ahead = emitter.when(is_last, vec![deeper], |_, _| vec![next_tile])[0];
+        cursor(emitter, source, ahead)
+    }
+}
+
+/// A cursor `ahead` bytes from where `source` is at the counters, or along an axis that has none at its open span.
+fn cursor(emitter: &mut Emitter<'_>, source: &Access, ahead: Value) -> State {
+    let pointer = emitter.pointer(source.buffer().expect("a factor reads tensors"));
+    let mut terms = vec![pointer, emitter.parameter(source.address.offset), ahead];
+    for &(axis, bytes) in source.address.terms() {
+        let (stride, position) = (emitter.stride(axis, bytes), &emitter.positions[axis]);
+        let parts = [position.origin, position.local.unwrap_or(position.span.start)];
+        terms.extend(parts.map(|part| emitter.b.mul(part, stride)));
+    }
+    vec![emitter.sum(&mut terms), emitter.b.index(0)]
+}
+
+impl Sweep {
+    /// The fetches of one trip from `address`, which is then moved on.
+    pub fn fetch(self, emitter: &mut Emitter<'_>, address: &mut Value) {
+        for run in 0..self.runs as i64 {
+            for line in (0..self.trip.abs()).step_by(Cpu::LINE_BYTES) {
+                let bytes = run * self.across + line * self.trip.signum();
+                let address = emitter.displaced(Address::new(Space::Global, *address), bytes);
                 emitter.b.pinned(Op::Prefetch(address, CacheLevel::L2), Type::INDEX);
             }
         }
+        *address = emitter.b.index_op(Binary::Add, *address, self.trip);
+    }
+
+    /// `cursor`, an address and the number of its piece, after one more tile.
+    pub fn advance(self, emitter: &mut Emitter<'_>, cursor: &[Value]) -> State {
+        let b = &mut emitter.b;
+        let next_run = self.across * self.runs as i64 - self.piece * (self.pieces as i64 - 1);
+        let next_run = vec![b.index_op(Binary::Add, cursor[0], next_run), b.index(0)];
+        if self.pieces == 1 {
+            return next_run;
+        }
+        let next_piece = vec![b.index_op(Binary::Add, cursor[0], self.piece), b.index_op(Binary::Add, cursor[1], 1)];
+        let is_done = Condition(Compare::Eq, next_piece[1], b.index(self.pieces as i64));
+        emitter.when(is_done, next_piece, |_, _| next_run)
     }
 }

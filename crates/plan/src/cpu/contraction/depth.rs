@@ -12,13 +12,13 @@ const MAX_CHAIN: usize = 1024;
 /// The most blocks that a float sum adds in a row; a longer one is split, and its parts are merged in a tree.
 const MAX_BLOCKS: usize = 256;
 /// A sum is split until there are about this many tiles, so that any number of threads can share it.
-const ENOUGH_TILES: usize = 16;
+const ENOUGH_TILES: usize = 8;
 /// A tile of the result is worth a task if it has this many positions along both sides.
 const TILE_SIDE: usize = 48;
-/// Columns that are read where they lie need runs of this many bytes.
-const STREAMED_RUN_BYTES: usize = 4096;
-/// A part sums this many products for each byte of its result that is written and read again.
-const LEAST_PART: usize = 256;
+/// Streamed columns are best read in runs of this many bytes.
+const STREAMED_RUN_BYTES: usize = 32 << 10;
+/// Merging costs little beside parts of this many positions.
+const LEAST_PART: usize = 384;
 
 pub(super) fn divide(
     group: &Group,
@@ -43,7 +43,7 @@ pub(super) fn divide(
                 None if part <= (steps * 3 / 2).min(longest) * unit && axis == stepped => part,
                 None => {
                     let even = part.div_ceil(part.div_ceil(steps * unit));
-                    even.next_multiple_of(if axis == stepped { trip.max(16) } else { 1 }).min(steps * unit)
+                    even.next_multiple_of(if axis == stepped { trip } else { 1 }).min(steps * unit)
                 }
             }
             .min(part);
@@ -87,15 +87,15 @@ pub(super) fn divide(
 fn parts_to_share(group: &Group, axes: &Axes, kernel: &Microkernel, length: usize) -> usize {
     let [rows, columns] = &kernel.sides;
     let positions = kernel.sides.each_ref().map(|side| group.volume(axes.own[side.number]));
-    let is_streamed = !kernel.is_packed[1] && columns.read_axis == columns.axis;
-    let run = if is_streamed { STREAMED_RUN_BYTES / columns.stride(columns.axis).max(1) } else { 0 };
+
+    let run = if kernel.is_streamed { STREAMED_RUN_BYTES / columns.stride(columns.axis).max(1) } else { 0 };
     let row_side = if rows.read_axis == axes.stepped() { TILE_SIDE / 2 } else { TILE_SIDE };
     let batch = group.volume(axes.batch);
     let tiles = batch * positions[0].div_ceil(row_side) * positions[1].div_ceil(run.max(TILE_SIDE));
     let tasks = (kernel.cycles * batch as f64 / (4.0 * TASK_CYCLES)) as usize;
-    let least_part = LEAST_PART * positions[0].min(positions[1]).clamp(1, 4);
-    match tiles < ENOUGH_TILES / 2 {
-        true => 1 << (tasks.min(ENOUGH_TILES) / tiles).min(length / least_part).max(1).ilog2(),
+
+    match tiles <= ENOUGH_TILES / 2 {
+        true => 1 << (tasks.min(ENOUGH_TILES) / tiles).min(length / LEAST_PART).max(1).ilog2(),
         false => 1,
     }
 }

@@ -25,7 +25,11 @@ const MAX_STEPS: usize = 512;
 /// Any first-level cache has this many bytes.
 const NOMINAL_L1_BYTES: usize = 32 << 10;
 /// The steps in a block of columns that are read where they lie, each step from a stream of its own.
-const STREAMED_STEPS: usize = 16;
+const STREAMED_STEPS: usize = 8;
+/// Against more rows than this, memory keeps up with the multipliers however the columns are read.
+const STREAMED_ROWS: usize = 64;
+/// Columns of more bytes than this are not expected in a core's own caches.
+const STREAMED_BYTES: usize = 512 << 10;
 /// The columns that one packing of the rows serves.
 const NOMINAL_COLUMNS: usize = 256;
 
@@ -43,6 +47,9 @@ pub(super) struct Microkernel {
     pub copies: usize,
     /// The most steps in a block of depth.
     pub block_steps: usize,
+    /// Whether a few rows meet many columns that lie across the depth. Memory is fast only along whole runs of those,
+    /// so blocks are shallow and tiles are wide.
+    pub is_streamed: bool,
     /// The axis along which sums leave as vectors.
     pub result_axis: usize,
     /// For one matrix of the batch: the cycles of the microkernel, and of bringing in each side once.
@@ -121,6 +128,10 @@ impl Pricer<'_> {
         let contiguous = self.group.stores[0].access.contiguous_axis();
         let leaves_by_columns = form == Form::Outer || contiguous == Some(sides[1].axis) || rows == 1;
         let result_axis = sides[usize::from(leaves_by_columns)].axis;
+        let is_streamed = form == Form::Outer
+            && sides[1].read_axis == sides[1].axis
+            && self.group.volume(self.axes.own[sides[0].number]) <= STREAMED_ROWS
+            && sides[1].stride(self.axes.stepped()).saturating_mul(self.extent(self.axes.stepped())) > STREAMED_BYTES;
         let (least, most) = match self.forced_width {
             Some(width) if form == Form::Outer && width > lanes => ((width / lanes).min(vectors), width / lanes),
             _ => (1, MAX_COLUMNS),
@@ -141,6 +152,7 @@ impl Pricer<'_> {
                 unroll: if form == Form::Outer { 4 } else { copies.max(2) },
                 copies: if words >= 8 * copies { copies } else { 1 },
                 block_steps: 0,
+                is_streamed,
                 result_axis,
                 cycles: 0.0,
                 fetch_cycles: [0.0; 2],
@@ -158,8 +170,15 @@ impl Pricer<'_> {
             // Rows that are read only once need not stay anywhere.
             Form::Inner if self.extent(columns.axis) <= kernel.span(1) => MAX_STEPS,
             Form::Inner => 2 * ROW_BYTES / (step * rows.dtype.bytes()),
-            Form::Outer if kernel.is_packed[1] => ROW_BYTES / (step * rows.dtype.bytes()),
-            Form::Outer => (NOMINAL_L1_BYTES / (step * columns.stride(self.axes.stepped())).max(1)).max(STREAMED_STEPS),
+            Form::Outer => {
+                let in_cache = NOMINAL_L1_BYTES / (step * columns.stride(self.axes.stepped())).max(1);
+                let least = match kernel.is_packed[1] {
+                    true if kernel.is_streamed => 2 * self.extent(rows.axis).next_power_of_two().max(STREAMED_STEPS),
+                    true => MAX_STEPS,
+                    false => STREAMED_STEPS / step.min(2),
+                };
+                in_cache.max(least).min(ROW_BYTES / (step * rows.dtype.bytes()))
+            }
         };
         steps.min(MAX_STEPS)
     }
@@ -281,7 +300,7 @@ pub(super) fn choose(
     let width = forced_width.unwrap_or(kernel.lanes);
     let unroll = forced_unroll.unwrap_or(kernel.unroll);
     kernel.unroll = unroll * if kernel.form == Form::Inner { width / kernel.lanes } else { 1 };
-    kernel.copies = kernel.copies.min(kernel.unroll);
+    kernel.copies = kernel.copies.min(1 << kernel.unroll.ilog2());
     let (along, reason) = match kernel.form {
         Form::Outer => (kernel.sides[1].axis, "each lane sums one result, which needs the fewest cycles"),
         Form::Inner => (axes.stepped(), "the larger factor lies along the sum, and is read where it is"),

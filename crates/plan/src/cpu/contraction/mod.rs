@@ -50,8 +50,8 @@ pub(super) fn schedule(
     let epilogue = stages::Epilogue::new(&mut group, contraction, &kernel, cpu);
     let mut tiling = tiles::Tiling::whole(&group);
     depth::divide(&group, &axes, &kernel, overrides, forced_tile.as_deref(), &mut tiling, &mut choices)?;
-    let is_direct = epilogue.fits_registers && tiling.has_one_block(&group, &axes);
-    let tiler = tiles::Tiler { group: &group, axes: &axes, kernel: &kernel, cpu, is_direct };
+
+    let tiler = tiles::Tiler { group: &group, axes: &axes, kernel: &kernel, cpu, is_direct: epilogue.fits_registers };
     tiler.choose(overrides, forced_tile, extents.len(), &mut tiling, &mut choices);
     let launches = stages::build(&mut group, buffers, cpu, &axes, &kernel, &tiling, &epilogue);
     Ok(Kernel { group, choices, launches })

@@ -8,7 +8,7 @@ use crate::{Access, ExprId, Store};
 
 /// The sums of products of one tile.
 ///
-/// Its loops are, from the outside: the batch, blocks of columns, blocks of depth (where the columns are packed), the
+/// Its loops are, from the outside: the batch, blocks of depth, blocks of columns (where the columns are packed), the
 /// outer rows, blocks of rows (where the rows are packed), tiles of registers, and the depth within the block.
 #[derive(Clone, Debug)]
 pub struct Product {
@@ -33,14 +33,14 @@ pub struct Product {
     /// Where the rows are bytes with their top bit flipped, to suit the instruction: for each register of columns, the
     /// accumulator that undoes it. It is addressed as a [`Panel`] is.
     pub corrections: Option<Access>,
-    /// The expression that stands for the sum of a block.
+    /// The expression that stands for the sum.
     pub sum: ExprId,
     /// The axis along which sums leave the microkernel as vectors.
     pub result_axis: usize,
-    /// What is written after each block, as functions of `sum`.
+    /// Where the sums so far are kept, if there are several blocks.
+    pub running: Option<Store>,
+    /// What is written after the last block, as functions of `sum`.
     pub stores: Vec<Store>,
-    /// Whether there are several blocks, so that each but the first is added to the one store.
-    pub accumulates: bool,
 }
 
 /// What the lanes of an accumulator are.
@@ -92,8 +92,8 @@ pub struct Panel {
 pub struct Prefetch {
     /// What the operand reads.
     pub source: Access,
-    /// The bytes from one block to the next along the operand's own axis, or to the next matrix of the batch.
-    pub next_block: i64,
+    /// For the rows, the bytes from one block to the next; for the columns, from one tile to the next.
+    pub next: i64,
 }
 
 impl Product {
@@ -120,6 +120,7 @@ impl Display for Product {
         )?;
         write!(f, " (i{} x i{}) of {} lanes along i{along}", rows.axis, columns.axis, self.lanes)?;
         let targets: Vec<String> = self.stores.iter().map(|store| store.access.to_string()).collect();
-        write!(f, ", {} {}", if self.accumulates { "adding into" } else { "into" }, targets.join(", "))
+        let running = self.running.as_ref().map(|it| format!(", adding blocks in {}", it.access)).unwrap_or_default();
+        write!(f, "{running}, into {}", targets.join(", "))
     }
 }

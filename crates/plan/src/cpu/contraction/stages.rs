@@ -124,13 +124,14 @@ impl Stager<'_> {
             }
         }
         let mut launch = self.launch(&parts, tiling.cycles);
-        if epilogue.fits_registers && tiling.has_one_block(self.group, axes) {
-            self.multiply(&mut launch, epilogue.stores.clone());
+        if epilogue.fits_registers && parts.is_empty() {
+            let running = tiling.has_blocks(axes).then(|| self.sums(&mut launch));
+            self.multiply(&mut launch, running, epilogue.stores.clone());
             return vec![launch];
         }
         if parts.is_empty() {
             let sums = self.sums(&mut launch);
-            self.multiply(&mut launch, vec![Store { access: sums.clone(), value: epilogue.sum }]);
+            self.multiply_into(&mut launch, sums.clone());
             self.finish(&mut launch, sums);
             return vec![launch];
         }
@@ -140,7 +141,7 @@ impl Stager<'_> {
         let order = self.kept.iter().rev().copied().chain(parts.iter());
         let (address, bytes) = dense(order.map(|axis| (axis, self.group.axes[axis].extent)), dtype.bytes());
         let partials = Access { memory: Memory::Global(buffers.push(Buffer::Temporary(bytes))), dtype, address };
-        self.multiply(&mut launch, vec![Store { access: partials.clone(), value: epilogue.sum }]);
+        self.multiply_into(&mut launch, partials.clone());
 
         let vectors = self.group.volume(self.kept.iter().copied().collect()) / self.kernel.lanes;
         let mut merge = self.launch(&[], (vectors * (2 * self.group.volume(parts) + epilogue.cost)) as f64);
@@ -198,8 +199,14 @@ impl Stager<'_> {
         }));
     }
 
-    /// Adds the stage that multiplies, and makes `stores` after each block.
-    fn multiply(&self, launch: &mut Launch, stores: Vec<Store>) {
+    /// Adds the stage that multiplies, and leaves the sums in `sums`.
+    fn multiply_into(&self, launch: &mut Launch, sums: Access) {
+        let running = self.tiling.has_blocks(self.axes).then(|| sums.clone());
+        self.multiply(launch, running, vec![Store { access: sums, value: self.epilogue.sum }]);
+    }
+
+    /// Adds the stage that multiplies, adds its blocks up in `running`, and makes `stores`.
+    fn multiply(&self, launch: &mut Launch, running: Option<Access>, stores: Vec<Store>) {
         let Self { axes, kernel, tiling, .. } = *self;
         let [rows, columns] = [0, 1].map(|role| self.operand(launch, role));
         let [outer_rows, outer_columns] =
@@ -221,8 +228,8 @@ impl Stager<'_> {
             corrections,
             sum: self.epilogue.sum,
             result_axis: kernel.result_axis,
+            running: running.map(|access| Store { access, value: self.epilogue.sum }),
             stores,
-            accumulates: axes.depth.iter().any(|&axis| tiling.block[axis] < tiling.tile[axis]),
         })));
     }
 
@@ -232,9 +239,10 @@ impl Stager<'_> {
         let block = tiling.block[side.axis].min(tiling.tile[side.axis]);
         let is_broadcast = role == 0 && kernel.form == Form::Outer && !is_packed;
         let prefetch = side.source.clone().filter(|_| tiling.prefetches[role]).map(|source| {
-            let next_matrix = axes.batch.iter().next_back().filter(|_| block == self.group.axes[side.axis].extent);
-            let next_block = next_matrix.map_or(source.stride(side.axis) * block as i64, |axis| source.stride(axis));
-            Prefetch { source, next_block }
+            let positions = if role == 0 { block.min(tiling.rows_ahead) } else { tiling.tile[side.axis] };
+            let batch = axes.batch.iter().next_back().filter(|_| positions == self.group.axes[side.axis].extent);
+            let next = batch.map_or(source.stride(side.axis) * positions as i64, |axis| source.stride(axis));
+            Prefetch { source, next }
         });
         Operand {
             value: side.value,

@@ -8,6 +8,8 @@ use crate::{AxisSet, Choices, Cpu, Group, Overrides, Setting, Sharding};
 pub(super) const TASK_CYCLES: f64 = 4000.0;
 /// The cycles that it takes to start a tile.
 const TILE_CYCLES: f64 = 200.0;
+/// The cycles that memory loses at the start of each run of streamed columns.
+const RUN_CYCLES: f64 = 300.0;
 /// The share of a tile's time by which cores are expected to finish apart.
 const IMBALANCE: f64 = 0.2;
 /// The search goes up to this many more tiles for each core than the caches need.
@@ -22,6 +24,8 @@ pub(super) struct Tiling {
     pub tile: Vec<usize>,
     /// For each axis, its positions in a block.
     pub block: Vec<usize>,
+    /// The rows between those that are multiplied and those that are fetched.
+    pub rows_ahead: usize,
     /// The cycles of the whole product.
     pub cycles: f64,
     /// Whether the next block of the rows, and of the columns, is fetched ahead.
@@ -31,12 +35,12 @@ pub(super) struct Tiling {
 impl Tiling {
     pub fn whole(group: &Group) -> Self {
         let extents: Vec<usize> = group.axes.iter().map(|axis| axis.extent).collect();
-        Self { tile: extents.clone(), block: extents, cycles: 0.0, prefetches: [false; 2] }
+        Self { tile: extents.clone(), block: extents, rows_ahead: 0, cycles: 0.0, prefetches: [false; 2] }
     }
 
-    /// Whether every sum is complete after one block.
-    pub fn has_one_block(&self, group: &Group, axes: &Axes) -> bool {
-        axes.depth.iter().all(|&axis| self.block[axis] == group.axes[axis].extent)
+    /// Whether a part of the sum has several blocks.
+    pub fn has_blocks(&self, axes: &Axes) -> bool {
+        axes.depth.iter().any(|&axis| self.block[axis] < self.tile[axis])
     }
 
     /// The number of tiles along `axes`.
@@ -63,7 +67,7 @@ pub(super) struct Tiler<'a> {
     pub axes: &'a Axes,
     pub kernel: &'a Microkernel,
     pub cpu: &'a Cpu,
-    /// Whether sums go from registers to the result, and never to scratch.
+    /// Whether the epilogue runs on the accumulators.
     pub is_direct: bool,
 }
 
@@ -83,16 +87,26 @@ impl Tiler<'_> {
         tiling.cycles = (kernel.cycles + kernel.fetch_cycles[0] + kernel.fetch_cycles[1]) * batch;
         let is_far =
             |role: usize| kernel.sides[role].source.as_ref().is_some_and(|it| group.bytes(it) > cpu.l2_bytes / 2);
-        tiling.prefetches = [is_far(0), is_far(1) && group.volume(axes.own[rows.number]) <= FEW_ROWS];
+        // The hardware follows a few streams that are read once better than it follows hints.
+        let is_one_stream =
+            kernel.is_streamed && !kernel.is_packed[1] && group.volume(axes.own[rows.number]) <= kernel.span(0);
+        tiling.prefetches = [is_far(0), is_far(1) && group.volume(axes.own[rows.number]) <= FEW_ROWS && !is_one_stream];
 
         let depth: usize = axes.depth.iter().map(|&axis| tiling.block[axis]).product();
         let room = cpu.l2_bytes / if tiling.prefetches[1] { 4 } else { 2 };
         let strips = (room / (depth * columns.dtype.bytes() * kernel.span(1))).max(1);
-        tiling.block[columns.axis] = strips * kernel.span(1);
+        tiling.block[columns.axis] = if kernel.is_streamed && !kernel.is_packed[1] {
+            group.axes[columns.axis].extent.next_multiple_of(kernel.span(1))
+        } else {
+            strips * kernel.span(1)
+        };
         let is_turned = kernel.is_packed[0] && rows.read_axis == rows.axis;
         let side = if is_turned { kernel.panel_vector(0, axes, cpu).1 } else { 1 };
         let multiples = (1..).map(|tiles| tiles * kernel.span(0));
-        tiling.block[rows.axis] = multiples.into_iter().find(|block| block % side == 0).expect("both sizes divide it");
+        tiling.rows_ahead = multiples.into_iter().find(|block| block % side == 0).expect("both sizes divide it");
+        if kernel.is_packed[0] {
+            tiling.block[rows.axis] = tiling.rows_ahead;
+        }
 
         self.share(tiling);
         if let Some(sharding) = overrides.sharding {
@@ -130,12 +144,16 @@ impl Tiler<'_> {
         let repeats = group.volume(outer_columns) as f64;
 
         // Sums that are finished at once should stay near; those of many blocks are visited seldom.
-        let is_revisited = axes.depth.iter().any(|&axis| tiling.block[axis] < tiling.tile[axis]);
-        let room = if is_revisited && kernel.is_packed[1] { 2 * cpu.l2_bytes } else { cpu.l2_bytes / 4 };
+        let is_revisited = tiling.has_blocks(axes);
+        let room = if is_revisited { 2 * cpu.l2_bytes } else { cpu.l2_bytes / 4 };
         let register_tile = kernel.span(0) * kernel.span(1) * kernel.arithmetic.accumulator.bytes();
-        let most_register_tiles = if self.is_direct { usize::MAX } else { (room / register_tile).max(1) };
+        let most_register_tiles =
+            if self.is_direct && !is_revisited && parts == 1 { usize::MAX } else { (room / register_tile).max(1) };
 
-        let fewest = strips[1].div_ceil((tiling.block[columns.axis] / kernel.span(1)).min(most_register_tiles));
+        let in_block = tiling.block[columns.axis] / kernel.span(1);
+        let widest = if kernel.is_streamed { (most_register_tiles / strips[0]).max(1) } else { in_block };
+        let fewest = strips[1].div_ceil(widest.min(most_register_tiles));
+        let runs = if kernel.is_streamed { group.volume(axes.depth.iter().copied().collect()) } else { 0 };
         let mut best = (f64::INFINITY, strips);
         for across in fewest..=strips[1].min(2 * fewest + MORE_WAVES * cpu.cores) {
             let wide = strips[1].div_ceil(across);
@@ -147,7 +165,8 @@ impl Tiler<'_> {
                 let tiles = matrices * strips[0].div_ceil(tall) * strips[1].div_ceil(wide);
                 let shares = [tall as f64 / strips[0] as f64, wide as f64 / strips[1] as f64];
                 let cycles = kernel.cycles / repeats * shares[0] * shares[1]
-                    + kernel.fetch_cycles[0] * shares[0]
+                    + kernel.fetch_cycles[0] * shares[0] * wide.div_ceil(in_block) as f64
+                    + runs as f64 * RUN_CYCLES
                     + kernel.fetch_cycles[1] / repeats * shares[1];
                 let cycles = cycles / parts as f64 + TILE_CYCLES;
                 let shared = (tiles.div_ceil(cpu.cores) as f64 + IMBALANCE) * cycles + TASK_CYCLES;
