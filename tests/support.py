@@ -20,7 +20,7 @@ def integers(*shape, low=-9, high=10, dtype=np.int64, seed=0):
 
 def source_of(function):
     """A lambda's text, as the name of its case."""
-    return inspect.getsource(function).strip().rstrip(",").partition(": ")[2][:70] if callable(function) else None
+    return " ".join(inspect.getsource(function).split()).partition(": ")[2][:70] if callable(function) else None
 
 
 def assert_close(actual, expected, scale=1):

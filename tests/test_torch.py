@@ -7,15 +7,23 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import CPU_TARGETS, counting, integers, normal, source_of
+from support import CPU_TARGETS, assert_close, counting, integers, normal, source_of
 
 
 def tensor(*shape, dtype=torch.float32, seed=0):
     return torch.from_numpy(normal(*shape, seed=seed)).to(dtype)
 
 
-def assert_same(actual, expected, **tolerances):
-    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
+def assert_same(actual, expected):
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, torch.Tensor):
+        assert (type(actual), actual.dtype) == (torch.Tensor, expected.dtype)
+        as_array = lambda x: x.float().numpy().astype(lf.bfloat16) if x.dtype == torch.bfloat16 else x.numpy(force=True)
+        assert_close(as_array(actual), as_array(expected))
+    else:
+        assert actual == expected
 
 
 # Each takes a float32 tensor of shape (3, 4, 6), a bfloat16 one of shape (4, 6) and an int32 one of length 6.

@@ -15,8 +15,12 @@ use pyo3::prelude::*;
 // The checks of a call and its run are not atomic with respect to other threads' Python code without the GIL.
 #[pymodule(name = "_native", gil_used = true)]
 mod native {
+    use lanefold::{Target, limits};
     use lanefold_graph::Elementwise;
     use pyo3::prelude::*;
+
+    use crate::arrays::Dtype;
+    use crate::error::Raise;
 
     #[pymodule_export]
     use crate::{
@@ -36,6 +40,7 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        lanefold::warm_up();
         let row = |function: &Elementwise| (function.name, (function.aliases, function.parameters, function.summary));
         module.add("ELEMENTWISE", Elementwise::ALL.iter().map(row).collect::<std::collections::BTreeMap<_, _>>())?;
         module.add("MISSING", crate::script::missing(module.py()))
@@ -57,6 +62,15 @@ mod native {
     #[pyfunction]
     fn targets() -> Vec<String> {
         lanefold::targets().iter().map(ToString::to_string).collect()
+    }
+
+    /// The least time in which this machine can move these bytes and do these operations, measured now.
+    #[pyfunction]
+    fn limit_seconds(read: usize, written: usize, operations: f64, dtype: Dtype) -> PyResult<f64> {
+        let bytes = read + written;
+        let moving = bytes as f64 / limits::best_bandwidth(&Target::Cpu, read, written, bytes).raise()?;
+        let computing = if operations > 0.0 { operations / limits::peak(&Target::Cpu, dtype.0).raise()? } else { 0.0 };
+        Ok(moving.max(computing))
     }
 
     /// Runs the `lanefold` command, and gives its exit status.

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use lanefold_graph::{
-    Error, ErrorKind, Index, Result, Tuple, View, broadcast_shapes, resolve_axis, resolve_shape,
-};
+use lanefold_graph::{Error, ErrorKind, Index, Result, Tuple, View, broadcast_shapes, resolve_axis, resolve_shape};
 use pyo3::prelude::*;
 
 use super::array::{Alias, Extents, Integers, Item, Kind, Subscript, Tensor, Value};
