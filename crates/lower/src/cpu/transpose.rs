@@ -1,12 +1,15 @@
 //! The loops of a transposing stage.
 
-use lanefold_kernel::{Type, Value};
+use lanefold_kernel::{CacheLevel, Type, Value};
 use lanefold_plan::cpu::{MAX_SHUFFLED_STRIDE, Transpose};
 use lanefold_plan::{AxisSet, Memory};
 use lanefold_scalar::stored_elem;
 
 use crate::emitter::{Emitter, Point};
 use crate::shuffle;
+
+/// How many of the tensor's lines ahead of a block are fetched.
+const AHEAD_LINES: i64 = 32;
 
 pub(super) fn lower(emitter: &mut Emitter<'_>, it: &Transpose) {
     // The innermost loop runs along the lines of the tensor, so that each is used up while it is in the cache.
@@ -31,6 +34,16 @@ fn loops(emitter: &mut Emitter<'_>, it: &Transpose, axes: &[usize], [reads, writ
 fn block(emitter: &mut Emitter<'_>, it: &Transpose, reads: usize, writes: usize) {
     let ty = Type::new(stored_elem(it.from.dtype), it.lanes);
     let at = |axis: usize, offset: usize| Point { offsets: [(axis, offset)].into_iter().collect(), ..Point::origin() };
+    if it.prefetches {
+        let (tensor, axis, lines) = if it.from.memory == Memory::Scratch {
+            (&it.to, it.read_axis, reads)
+        } else {
+            (&it.from, it.write_axis, writes)
+        };
+        let mut ahead = tensor.clone();
+        ahead.address.offset += tensor.stride(axis) * AHEAD_LINES;
+        (0..lines).for_each(|line| emitter.prefetch(&ahead, &at(axis, line), CacheLevel::L2));
+    }
     let read = |row: usize| {
         let address = emitter.address(&it.from, &at(it.write_axis, row));
         emitter.b.load(ty, address, reads)

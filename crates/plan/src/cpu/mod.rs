@@ -22,6 +22,12 @@ pub const SUM_TRIPS: usize = 128;
 /// The most scratch that one task may have.
 pub const MAX_SCRATCH_BYTES: usize = 64 << 20;
 
+/// The tasks that `work` is worth. Past what many threads need, tasks grow too, so that starting them costs nothing.
+fn tasks_for(work: usize) -> usize {
+    let most = (work / TASK_WORK).max(1);
+    most.min((64 * most).isqrt())
+}
+
 /// A group and how it runs.
 #[derive(Clone, Debug)]
 pub struct Kernel {

@@ -123,6 +123,8 @@ pub struct Transpose {
     pub write_axis: usize,
     /// The side of a block.
     pub lanes: usize,
+    /// Whether the tensor's lines are fetched a few blocks ahead.
+    pub prefetches: bool,
 }
 
 impl Display for Stage {

@@ -6,8 +6,8 @@ use lanefold_graph::Result;
 
 use super::stages::squared_deviation;
 use super::vector::Vector;
-use super::{SUM_TRIPS, TASK_WORK};
-use crate::{Anchor, AxisSet, Choices, Cpu, Group, Overrides, Role, Setting, Sharding};
+use super::{SUM_TRIPS, tasks_for};
+use crate::{Anchor, AxisSet, Choices, Group, Overrides, Role, Setting, Sharding};
 
 /// Positions in a tile that is read once.
 const STREAMED_POSITIONS: usize = 1 << 14;
@@ -22,11 +22,17 @@ const ENOUGH_TILES: usize = 64;
 /// Several passes over a row lose the cache if the row is split, so they are split only below this many tiles.
 const FEW_TILES: usize = 8;
 /// A transposed tile has at least this many positions along each of its two contiguous axes.
-const TRANSPOSED_SIDE: usize = 128;
+const TRANSPOSED_SIDE: usize = 64;
 /// Tiles along the vector axis are multiples of this, which every trip divides.
 const VECTOR_QUANTUM: usize = 64;
 /// The rows that are read side by side when a wide tile is reduced down its columns.
 pub(super) const ROW_BLOCK: usize = 8;
+
+/// The columns of the narrowest tile, whose accumulators stay in registers all the way down.
+const NARROWEST: usize = VECTOR_QUANTUM;
+
+const IN_L1: &str = "a tile stays in the first-level cache between stages";
+const IN_L2: &str = "a tile stays in the second-level cache between stages";
 
 pub(super) struct Tiling {
     /// For each axis.
@@ -54,7 +60,7 @@ impl Tiler<'_> {
     fn set(&mut self, axis: usize, most: usize) {
         let extent = self.group.axes[axis].extent;
         let even = extent.div_ceil(extent.div_ceil(most.max(1)));
-        let is_turned = self.vector.staged.iter().any(|access| access.contiguous_axis() == Some(axis));
+        let is_turned = self.vector.turned.contains(axis);
         let quantum = if Some(axis) == self.vector.axis || is_turned { VECTOR_QUANTUM } else { 16 };
         // Rounding to a power of two below the quantum keeps the tails of vectors known.
         self.tile[axis] = even.next_multiple_of(quantum.min(1 << even.ilog2())).min(extent);
@@ -73,12 +79,11 @@ impl Tiler<'_> {
 
     /// Makes the tile along `axes` as small as vectors and transposes allow.
     fn shrink(&mut self, axes: AxisSet) {
-        let turned: AxisSet = self.vector.staged.iter().filter_map(|access| access.contiguous_axis()).collect();
+        let turned = self.vector.turned;
         // Several turned axes share the side of the tile between them.
-        let side = (TRANSPOSED_SIDE >> (2 * turned.iter().count().saturating_sub(1)).min(4)).max(8);
+        let side = TRANSPOSED_SIDE >> (2 * turned.iter().count().saturating_sub(1)).min(3);
         for axis in axes.iter() {
             let least = match Some(axis) == self.vector.axis {
-                true if !turned.is_empty() => side.max(VECTOR_QUANTUM),
                 true => VECTOR_QUANTUM,
                 false if turned.contains(axis) => side,
                 false => 1,
@@ -135,113 +140,150 @@ impl Tiler<'_> {
     }
 }
 
-/// How many times a group passes over its rows.
-fn passes(group: &Group, row: AxisSet) -> usize {
-    let depths = group.exprs.depths();
-    let stores_rows = group.stores.iter().any(|store| AxisSet::in_affine(&store.access.address).meets(row));
-    depths.values().copied().max().unwrap_or(0) + usize::from(stores_rows)
+/// What the rules below need to know of a group.
+struct Shape {
+    kept: AxisSet,
+    row: AxisSet,
+    inner: AxisSet,
+    row_length: usize,
+    /// The vector axis, if reductions run across it.
+    columns: Option<usize>,
+    /// Whether a tile is passed over more than once.
+    rereads: bool,
+    /// Whether the second and last pass over the rows is that of a variance.
+    has_variance: bool,
+    /// The tasks that the work is worth.
+    tasks: usize,
+}
+
+impl Shape {
+    fn of(group: &Group, vector: &Vector) -> Self {
+        let [kept, row, inner] = [Role::Kept, Role::Row, Role::Inner].map(|role| group.axes_of(role));
+        let stores_rows = group.stores.iter().any(|store| AxisSet::in_affine(&store.access.address).meets(row));
+        let passes = group.exprs.depths().values().copied().max().unwrap_or(0) + usize::from(stores_rows);
+        Self {
+            kept,
+            row,
+            inner,
+            row_length: group.volume(row),
+            columns: vector.axis.filter(|&axis| kept.contains(axis) && !row.is_empty()),
+            rereads: passes > 1,
+            has_variance: passes == 2 && group.exprs.iter().any(|it| squared_deviation(&group.exprs, it.0).is_some()),
+            tasks: tasks_for(group.work()),
+        }
+    }
+}
+
+impl Tiler<'_> {
+    /// Tiles the positions that are independent of each other, and says how.
+    fn tile_results(&mut self, shape: &Shape) -> &'static str {
+        let &Shape { kept, row, inner, row_length, .. } = shape;
+        let task_positions = (self.group.volume(kept | row) / shape.tasks).max(VECTOR_QUANTUM);
+        let rereads = shape.rereads || !self.vector.staged.is_empty();
+        let is_shallow = self.group.volume(self.vector.turned) <= 16;
+        let (axes, positions, reason) = match shape.columns {
+            _ if !inner.is_empty() => (kept | row, L1_POSITIONS / self.group.volume(inner), IN_L1),
+            None if row.is_empty() && rereads && !is_shallow => (kept, L2_POSITIONS.min(4 * task_positions), IN_L2),
+            None if rereads => (kept, L1_POSITIONS / row_length, IN_L1),
+            None => {
+                let positions = STREAMED_POSITIONS.min(task_positions) / row_length;
+                (
+                    kept,
+                    if row.is_empty() { positions } else { positions.min(RESULT_POSITIONS) },
+                    "a tile is about one task's work",
+                )
+            }
+            Some(columns) => {
+                let (width, reason) = if rereads && !shape.has_variance && row_length * NARROWEST <= 8 * L2_POSITIONS {
+                    ((L2_POSITIONS / row_length).min(8 * VECTOR_QUANTUM), IN_L2)
+                } else {
+                    (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
+                };
+                (kept, width.min(self.group.axes[columns].extent.max(task_positions / row_length)), reason)
+            }
+        };
+        self.fill(axes, positions.max(1));
+        reason
+    }
+
+    /// Splits the rows where that pays, and says why.
+    fn split_rows(&mut self, shape: &Shape) -> &'static str {
+        let (width, tiles) = (self.positions(shape.kept), self.tiles(shape.kept));
+        let (mut part, mut reason) = (shape.row_length, "there are enough independent results");
+        if tiles < (shape.tasks / 2).min(if shape.rereads && !shape.has_variance { FEW_TILES } else { ENOUGH_TILES }) {
+            let shortest = if shape.columns.is_some() { SUM_TRIPS } else { L1_POSITIONS };
+            part = part.div_ceil(ENOUGH_TILES.min(shape.tasks).div_ceil(tiles)).max(shortest);
+            reason = "there are too few results to share out";
+        }
+        let is_turned = !self.vector.staged.is_empty() || self.vector.turned.meets(shape.kept);
+        if is_turned && part * width > if shape.rereads { 4 * L2_POSITIONS } else { L2_POSITIONS } {
+            (part, reason) = (L2_POSITIONS / width, "a tile that is read across its lines has to fit the cache");
+        }
+        if shape.has_variance && part * width > L2_POSITIONS && shape.row_length * width > 2 * L2_POSITIONS {
+            (part, reason) = (L2_POSITIONS / width, "a variance passes twice over each part, in the cache");
+        }
+        if part < shape.row_length {
+            self.fill(shape.row, part);
+        }
+        if self.is_wide(shape) && self.additions(shape.row) > SUM_TRIPS {
+            let last = shape.row.iter().next_back().map_or(1, |axis| self.group.axes[axis].extent);
+            self.fill(shape.row, SUM_TRIPS * last.min(ROW_BLOCK) * 3 / 4);
+            reason = "a long sum is added up in parts";
+        }
+        reason
+    }
+
+    /// Whether a tile has too many columns for their accumulators to stay in registers.
+    fn is_wide(&self, shape: &Shape) -> bool {
+        let is_wide = |axis: usize| self.tile[axis] > (2 * self.vector.lanes * self.vector.unroll).max(NARROWEST);
+        shape.columns.is_some_and(is_wide) && self.vector.staged.is_empty() && shape.row_length > 2 * ROW_BLOCK
+    }
+
+    /// The additions into an accumulator in scratch: one for each block of rows.
+    fn additions(&self, row: AxisSet) -> usize {
+        let last = row.iter().next_back().map_or(1, |axis| self.tile[axis]);
+        self.positions(row) / last * last.div_ceil(ROW_BLOCK)
+    }
+
+    /// Applies the forced choices; the axes in `whole` cannot be divided.
+    fn force(&mut self, shape: &Shape, whole: AxisSet, overrides: &Overrides) -> Result<()> {
+        if let Some(sharding) = overrides.sharding {
+            self.shard(shape.kept, sharding);
+        }
+        let extents: Vec<usize> = self.group.axes.iter().map(|axis| axis.extent).collect();
+        if let Some(tile) = overrides.tile_within(&extents)? {
+            if let Some(axis) = whole.iter().find(|&axis| tile[axis] < extents[axis]) {
+                let why = format!("cuts axis {axis}, whose {} positions have to stay together", extents[axis]);
+                let works: Vec<usize> =
+                    (0..tile.len()).map(|at| if whole.contains(at) { 0 } else { tile[at] }).collect();
+                return Err(Overrides::refuse("tile", overrides.tile.as_deref().unwrap_or_default(), why, works));
+            }
+            self.tile = tile;
+        }
+        let split = overrides.split.filter(|_| !shape.row.is_within(whole));
+        if let Some(parts) = Overrides::count("split", split, shape.row_length, "reduced positions")? {
+            self.split_exactly(shape.row, parts);
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn choose(group: &Group, vector: &Vector, overrides: &Overrides, choices: &mut Choices) -> Result<Tiling> {
-    let extents: Vec<usize> = group.axes.iter().map(|axis| axis.extent).collect();
-    let [kept, row, inner] = [Role::Kept, Role::Row, Role::Inner].map(|role| group.axes_of(role));
-    let (row_length, work) = (group.volume(row), group.work());
-    let columns = vector.axis.filter(|&axis| kept.contains(axis) && !row.is_empty());
-    let can_split = !row.is_empty() && group.anchor != Anchor::Fold;
-    let is_staged = !vector.staged.is_empty();
-    let passes = passes(group, row);
-    let rereads = passes > 1;
-    let has_variance =
-        passes == 2 && group.exprs.iter().any(|entry| squared_deviation(&group.exprs, entry.0).is_some());
-    // A tile holds no more than a task's work, or there would be nothing to share out.
-    let task_positions = (group.volume(kept | row | inner) / (work / TASK_WORK).max(1)).max(VECTOR_QUANTUM);
-    let mut tiler = Tiler { group, vector, tile: extents.clone() };
-
-    let mut reason = "a tile is about one task's work";
-    let mut split_reason = "there are enough independent results";
-    if row.is_empty() {
-        tiler.fill(kept, task_positions.min(if is_staged { L1_POSITIONS * 2 } else { STREAMED_POSITIONS }));
-    } else if !inner.is_empty() {
-        tiler.fill(kept | row, (L1_POSITIONS / group.volume(inner)).max(1));
-        (reason, split_reason) = ("a tile stays in the first-level cache", "its positions are reductions themselves");
-    } else if let Some(columns) = columns {
-        let line = Cpu::LINE_BYTES / 2;
-        let width = match rereads || is_staged {
-            true if row_length * line <= 4 * L2_POSITIONS => {
-                reason = "a tile stays in the cache between stages";
-                (L1_POSITIONS / row_length).max((L2_POSITIONS / row_length).min(8 * VECTOR_QUANTUM))
-            }
-            _ => {
-                reason = "rows are read in long runs";
-                RESULT_POSITIONS
-            }
-        };
-        tiler.fill(kept, width.min(RESULT_POSITIONS).min(extents[columns].max(task_positions / row_length)));
-    } else {
-        let positions = if rereads || is_staged { L1_POSITIONS } else { STREAMED_POSITIONS.min(task_positions) };
-        tiler.fill(kept, (positions / row_length).clamp(1, RESULT_POSITIONS));
-        reason = if rereads { "a tile stays in the first-level cache" } else { reason };
-    }
-
-    let width = tiler.positions(kept);
-    let is_wide = columns.is_some_and(|axis| tiler.tile[axis] > 2 * vector.lanes * vector.unroll);
-    let blocks_rows = can_split && is_wide && !is_staged && inner.is_empty() && row_length > 2 * ROW_BLOCK;
-    if can_split && inner.is_empty() {
-        let wanted = (work / (2 * TASK_WORK)).min(if rereads { FEW_TILES } else { ENOUGH_TILES });
-        let mut part = row_length;
-        if tiler.tiles(kept) < wanted {
-            let shortest = if columns.is_some() { SUM_TRIPS } else { L1_POSITIONS };
-            part = row_length.div_ceil(ENOUGH_TILES.min(work / TASK_WORK).div_ceil(tiler.tiles(kept))).max(shortest);
-            split_reason = "there are too few results to share out";
-        }
-        // A narrow tile that is not contiguous along the vector is passed over once for each of its results.
-        let turns = is_staged || columns.is_none() && width > 1;
-        if turns && part * width > 4 * L2_POSITIONS {
-            (part, split_reason) = (L2_POSITIONS / width, "a transposed tile has to fit the cache");
-        }
-        if has_variance && part * width > L2_POSITIONS && row_length * width > 2 * L2_POSITIONS {
-            (part, split_reason) = (L2_POSITIONS / width, "a variance passes twice over each part, in the cache");
-        }
-        if part < row_length {
-            tiler.fill(row, part);
-        }
-    }
-
-    if let Some(sharding) = overrides.sharding {
-        tiler.shard(kept, sharding);
-    }
-    if let Some(tile) = overrides.tile_within(&extents)? {
-        let whole = if can_split { inner } else { row };
-        if let Some(axis) = whole.iter().find(|&axis| tile[axis] < extents[axis]) {
-            let why = format!("cuts axis {axis}, whose {} positions have to stay together", extents[axis]);
-            let works: Vec<usize> =
-                (0..tile.len()).map(|axis| if whole.contains(axis) { 0 } else { tile[axis] }).collect();
-            return Err(Overrides::refuse("tile", &overrides.tile.as_deref().unwrap_or_default(), why, works));
-        }
-        tiler.tile = tile;
-    }
-    if can_split && let Some(parts) = Overrides::count("split", overrides.split, row_length, "reduced positions")? {
-        tiler.split_exactly(row, parts);
-    }
-
-    // An accumulator in scratch takes one addition for each block of rows.
-    let additions = |tiler: &Tiler<'_>| {
-        let last = row.iter().next_back().map_or(1, |axis| tiler.tile[axis]);
-        tiler.positions(row) / last * last.div_ceil(ROW_BLOCK)
-    };
-    let is_forced = overrides.split.is_some() || overrides.tile.is_some();
-    if blocks_rows && !is_forced && additions(&tiler) > SUM_TRIPS {
-        let last = row.iter().next_back().map_or(1, |axis| extents[axis]);
-        tiler.fill(row, SUM_TRIPS * last.min(ROW_BLOCK) * 3 / 4);
-        split_reason = "a long sum is added up in parts";
-    }
-    let blocks_rows = blocks_rows && additions(&tiler) <= SUM_TRIPS * 3 / 2;
+    let shape = Shape::of(group, vector);
+    let whole = if group.anchor == Anchor::Fold { shape.row } else { shape.inner };
+    let has_plain_rows = !shape.row.is_empty() && whole.is_empty();
+    let mut tiler = Tiler { group, vector, tile: group.axes.iter().map(|axis| axis.extent).collect() };
+    let reason = tiler.tile_results(&shape);
+    let split_reason =
+        if has_plain_rows { tiler.split_rows(&shape) } else { "its positions are reductions themselves" };
+    tiler.force(&shape, whole, overrides)?;
 
     choices.note(overrides, "tile", Setting::Extents(tiler.tile.clone()), reason);
-    if can_split {
-        choices.note(overrides, "split", Setting::Count(tiler.tiles(row)), split_reason);
+    if !shape.row.is_within(whole) {
+        choices.note(overrides, "split", Setting::Count(tiler.tiles(shape.row)), split_reason);
     }
-    let sharding = overrides.sharding.unwrap_or_else(|| tiler.sharding(kept));
+    let sharding = overrides.sharding.unwrap_or_else(|| tiler.sharding(shape.kept));
     choices.note(overrides, "sharding", Setting::Sharding(sharding), "it follows from the tile");
+    let blocks_rows = has_plain_rows && tiler.is_wide(&shape) && tiler.additions(shape.row) <= SUM_TRIPS * 3 / 2;
     Ok(Tiling { tile: tiler.tile, blocks_rows })
 }

@@ -16,6 +16,8 @@ const TRIP_COST: usize = 96;
 const ACCUMULATORS: usize = 4;
 /// Rows of at most this many vectors spend much of their time on reducing lanes.
 const SHORT_ROW_VECTORS: usize = 32;
+/// The most positions of axes that cannot be tiled which are transposed through scratch.
+const LONGEST_STAGED: usize = 2048;
 /// The costs, in instructions, of starting a loop, and of reducing the lanes of a vector to one.
 const LOOP_COST: usize = 5;
 const ACROSS_LANES_COST: usize = 12;
@@ -33,6 +35,8 @@ pub(super) struct Vector {
     pub is_paired: bool,
     /// Accesses that lie along another axis, and so are transposed through scratch.
     pub staged: Vec<Access>,
+    /// The other axes along which operands are contiguous. A tile spans their cache lines, so that each is read once.
+    pub turned: AxisSet,
 }
 
 /// How an access meets vectors along an axis.
@@ -68,7 +72,10 @@ fn fit(group: &Group, cut: AxisSet, Operand { access, is_store, gathered }: Oper
     let (stride, bytes) = (access.stride(axis).unsigned_abs() as usize, access.dtype.bytes());
     let axes = AxisSet::in_affine(&access.address);
     // A load under a cut may be out of range on the other side, so it cannot be copied ahead.
-    let can_stage = gathered.is_none() && !axes.meets(if is_store { cut & AxisSet::of(axis) } else { cut });
+    let unsplittable = group.axes_of(if group.anchor == Anchor::Fold { Role::Row } else { Role::Inner });
+    let fits_scratch = group.volume(axes & unsplittable) <= LONGEST_STAGED;
+    let can_stage =
+        fits_scratch && gathered.is_none() && !axes.meets(if is_store { cut & AxisSet::of(axis) } else { cut });
     let other = access.contiguous_axis().filter(|&other| can_stage && group.axes[other].extent > 1);
     match other {
         _ if gathered.is_some_and(|axes| axes.contains(axis)) => Fit::Scattered,
@@ -115,9 +122,14 @@ pub(super) fn lanes<'a>(
     cpu.vector_bits / 8 / widest.unwrap_or(8)
 }
 
+/// The lanes of the stages that pass over the whole domain. What is computed once for each row has its own.
 fn group_lanes(group: &Group, cpu: &Cpu, axis: usize) -> usize {
+    let row = group.axes_of(Role::Row);
+    let is_inside = |axes: AxisSet| row.is_empty() || axes.meets(row | group.axes_of(Role::Inner));
+    let exprs = group.exprs.iter().map(|entry| entry.0);
+    let exprs = exprs.filter(|&id| is_inside(group.exprs.axes(id)) || group.exprs.reduction(id).is_some());
     let stores = group.stores.iter().map(|store| &store.access);
-    lanes(group, cpu, group.exprs.iter().map(|entry| entry.0), stores, axis)
+    lanes(group, cpu, exprs, stores.filter(|access| is_inside(AxisSet::in_affine(&access.address))), axis)
 }
 
 /// The instructions that the group takes with vectors along `axis`.
@@ -188,7 +200,15 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     let Some(axis) = axis else {
         choices.note(overrides, "vector_width", Setting::Count(1), "no axis can be a vector");
         choices.note(overrides, "unroll", Setting::Count(1), "no axis can be a vector");
-        return Ok(Vector { axis: None, lanes: 1, unroll: 1, rows: 1, is_paired: false, staged: Vec::new() });
+        return Ok(Vector {
+            axis: None,
+            lanes: 1,
+            unroll: 1,
+            rows: 1,
+            is_paired: false,
+            staged: Vec::new(),
+            turned: AxisSet::default(),
+        });
     };
 
     let extent = group.axes[axis].extent;
@@ -213,6 +233,8 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
             staged.push(operand.access.clone());
         }
     }
+    let across = group.accesses().filter(|access| access.stride(axis) != 0).filter_map(Access::contiguous_axis);
+    let turned = across.filter(|&other| other != axis).collect();
     let reason = if staged.is_empty() {
         "it needs the fewest instructions"
     } else {
@@ -227,5 +249,5 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     let is_paired = width == 2 * lanes && lanes == cpu.vector_bits / 32 && can_pair(group, axis);
     let is_short = extent <= SHORT_ROW_VECTORS * lanes && forced_unroll.is_none() && forced_width.is_none();
     let rows = if is_short { (registers >> usize::from(is_paired)).max(2) } else { 1 };
-    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, rows, is_paired, staged })
+    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, rows, is_paired, staged, turned })
 }

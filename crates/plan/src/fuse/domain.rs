@@ -135,6 +135,15 @@ impl Domain {
         index.bounds(|axis| self.extent(axis))
     }
 
+    /// Roughly how many of `positions` have `map` inside `shape`. Under a cut, only those are computed.
+    pub fn in_range(&self, positions: usize, map: &[Affine], shape: &[usize]) -> usize {
+        map.iter().zip(shape).fold(positions, |positions, (index, &size)| {
+            let (least, greatest) = self.bounds(index);
+            let inside = (greatest.min(size as i64 - 1) - least.max(0) + 1).max(0);
+            (positions as u128 * inside as u128 / (greatest - least + 1) as u128) as usize
+        })
+    }
+
     /// Indices that run once through `shape`, in row-major order, as `axes` run through theirs.
     pub fn spread(&self, axes: AxisSet, shape: &[usize]) -> Option<IndexMap> {
         let mut axes = self.order.iter().copied().rev().filter(|&axis| axes.contains(axis));

@@ -85,7 +85,7 @@ impl Fuser<'_> {
     fn is_worth_inlining(&mut self, id: NodeId, at: &Use) -> bool {
         let (draft, facts) = (&self.drafts[at.group], self.facts.nodes[id]);
         let free = draft.domain.free(&at.map);
-        let evaluations = draft.evaluations(free);
+        let evaluations = draft.domain.in_range(draft.evaluations(free), &at.map, &self.graph[id].shape);
         if evaluations <= self.graph[id].elements() {
             return true;
         }

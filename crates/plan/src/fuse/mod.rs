@@ -164,7 +164,7 @@ impl Fuser<'_> {
             Op::Map(_) | Op::Pad(_) | Op::Concat(_) => {
                 let volumes = uses.iter().map(|at| {
                     let domain = &self.drafts[at.group].domain;
-                    domain.volume(domain.free(&at.map))
+                    domain.in_range(domain.volume(domain.free(&at.map)), &at.map, &node.shape)
                 });
                 let is_cheap = facts.chain_cost <= CHEAP_REPEAT_COST && facts.chain_reads <= 1;
                 (is_cheap && facts.upstream == Upstream::None)

@@ -153,7 +153,11 @@ impl Stager<'_> {
             contiguous.expect("a staged access is contiguous along some axis")
         };
         let lanes = (self.cpu.vector_bits / 8 / from.dtype.bytes()).min(self.cpu.vector_registers / 2);
-        Stage::Transpose(Transpose { read_axis: axis(&from), write_axis: axis(&to), from, to, lanes })
+        let tensor = if from.memory == Memory::Scratch { &to } else { &from };
+        let is_far_apart =
+            self.vector.axis.is_some_and(|axis| tensor.stride(axis).unsigned_abs() as usize > Cpu::LINE_BYTES);
+        let prefetches = is_far_apart && self.moved > self.cpu.l2_bytes;
+        Stage::Transpose(Transpose { read_axis: axis(&from), write_axis: axis(&to), from, to, lanes, prefetches })
     }
 
     /// Whether a store should and can bypass the cache.

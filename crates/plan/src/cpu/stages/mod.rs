@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 pub(super) use self::variance::squared_deviation;
 use super::tiles::Tiling;
 use super::vector::Vector;
-use super::{GridAxis, Kernel, Launch, TASK_WORK};
+use super::{GridAxis, Kernel, Launch, tasks_for};
 use crate::{AxisSet, Buffers, Choices, Cpu, ExprId, Group, Kind, Operands, Reduction, Role, Store};
 
 /// A value that costs more than this is kept for later stages, and a cheaper one is computed again.
@@ -269,7 +269,7 @@ impl Stager<'_> {
         let count: usize = order.iter().map(|&axis| tiles(axis)).product();
         let parts: usize = self.parts.iter().map(|part| self.tile[part.1]).product();
         let work = if parts > 1 && axes == self.kept { self.group.volume(axes) * parts * 2 } else { self.work };
-        let tiles_per_task = count.div_ceil((work / TASK_WORK).max(1));
+        let tiles_per_task = count.div_ceil(tasks_for(work));
         self.add_prefetches(&grid);
         self.transposed.clear();
         self.launches.push(Launch { grid, tiles_per_task, ..take(&mut self.launch) });

@@ -1,79 +1,108 @@
 //! Keeps memory busy while a tile computes.
 
 use super::Stager;
-use crate::cpu::{GridAxis, Loop, Stage};
+use crate::cpu::{GridAxis, Loop, Nest, Stage};
 use crate::{Access, AxisSet};
 
-/// How far ahead of a single pass its tensors are fetched.
-const STREAM_AHEAD_BYTES: i64 = 4096;
+/// How far ahead of a pass its tensors are fetched.
+const AHEAD_BYTES: usize = 4096;
+/// The same in rows, where a few columns are read all the way down.
+const NARROW_AHEAD_ROWS: usize = 16;
+
+/// A stage that covers the whole tile, and the large tensors that it runs along.
+struct Pass {
+    stage: usize,
+    cost: usize,
+    reads: Vec<Access>,
+    writes: Vec<Access>,
+}
+
+fn ahead(access: &Access, bytes: i64) -> Access {
+    let mut access = access.clone();
+    access.address.offset += bytes;
+    access
+}
+
+/// One access for each stream: of the neighbours in a stencil, the one furthest ahead.
+fn leading<'a>(accesses: impl Iterator<Item = &'a Access>) -> Vec<Access> {
+    let mut leaders: Vec<Access> = Vec::new();
+    for access in accesses {
+        match leaders.iter_mut().find(|it| it.memory == access.memory && it.address.terms() == access.address.terms()) {
+            Some(leader) => leader.address.offset = leader.address.offset.max(access.address.offset),
+            None => leaders.push(access.clone()),
+        }
+    }
+    leaders
+}
 
 impl Stager<'_> {
     /// Gives the stages of the open launch their prefetches.
-    ///
-    /// Where a tile is passed over several times, the first pass would wait for its loads and the last for the lines
-    /// that it writes. So the longest pass fetches the next tile's operands, and this tile's results.
     pub(super) fn add_prefetches(&mut self, grid: &[GridAxis]) {
         let Some(vector) = self.vector.axis.filter(|_| self.moved > self.cpu.l2_bytes) else { return };
-        let (exprs, everything) = (&self.group.exprs, self.kept | self.row | self.inner);
+        let passes: Vec<Pass> = (0..self.launch.stages.len()).filter_map(|stage| self.pass(stage, vector)).collect();
+        let is_ragged = self.kept.contains(vector) && self.tile[vector] < self.group.axes[vector].extent;
+        let wanted: Vec<(usize, Access)> = match grid.last() {
+            Some(next) if passes.len() > 1 && !is_ragged => self.across_tiles(&passes, next),
+            _ => passes.iter().flat_map(|pass| self.within_pass(pass, vector, is_ragged)).collect(),
+        };
+        for (stage, access) in wanted {
+            if let Stage::Nest(nest) = &mut self.launch.stages[stage] {
+                nest.prefetches.push(access);
+            }
+        }
+    }
+
+    fn pass(&self, stage: usize, vector: usize) -> Option<Pass> {
+        let Stage::Nest(nest) = &self.launch.stages[stage] else { return None };
+        if nest.loops.iter().map(|it| it.axis()).collect::<AxisSet>() != self.kept | self.row | self.inner {
+            return None;
+        }
         let is_stream = |access: &&Access| {
             access.buffer().is_some()
                 && access.contiguous_axis() == Some(vector)
                 && self.group.bytes(access) > self.cpu.l2_bytes / 2
         };
-        let (mut reads, mut writes, mut passes): (Vec<&Access>, Vec<Access>, _) = (Vec::new(), Vec::new(), Vec::new());
-        for (at, stage) in self.launch.stages.iter().enumerate() {
-            let Stage::Nest(nest) = stage else { continue };
-            if nest.loops.iter().map(|it| it.axis()).collect::<AxisSet>() != everything {
-                continue;
-            }
-            let roots = nest.writes.iter().map(|write| write.value).chain(nest.results.iter().map(|it| it.value));
-            let needed = exprs.needed(roots, |_| false);
-            let direct = needed.iter().filter(|&&id| exprs[id].operands.is_empty());
-            for access in direct.filter_map(|&id| exprs.access(id)).filter(is_stream) {
-                // The neighbours in a stencil are one stream, of which the one furthest ahead is fetched.
-                match reads
-                    .iter_mut()
-                    .find(|it| it.memory == access.memory && it.address.terms() == access.address.terms())
-                {
-                    Some(known) if known.address.offset < access.address.offset => *known = access,
-                    Some(_) => {}
-                    None => reads.push(access),
-                }
-            }
-            writes
-                .extend(nest.writes.iter().filter(|it| !it.streaming).map(|it| &it.access).filter(is_stream).cloned());
-            passes.push((needed.iter().map(|&id| exprs[id].kind.cost()).sum::<usize>(), at));
-        }
+        let exprs = &self.group.exprs;
+        let roots = nest.writes.iter().map(|write| write.value).chain(nest.results.iter().map(|it| it.value));
+        let needed = exprs.needed(roots, |_| false);
+        let loads = needed.iter().filter(|&&id| exprs[id].operands.is_empty()).filter_map(|&id| exprs.access(id));
+        let stores = nest.writes.iter().filter(|write| !write.streaming).map(|write| &write.access);
+        let cost = needed.iter().map(|&id| exprs[id].kind.cost()).sum();
+        Some(Pass { stage, cost, reads: leading(loads.filter(is_stream)), writes: leading(stores.filter(is_stream)) })
+    }
 
-        let ahead = |access: &Access, bytes: i64| {
-            let mut access = access.clone();
-            access.address.offset += bytes;
-            access
+    /// Of several passes over a tile, the first would wait for its loads and the last for the lines that it writes. So
+    /// the longest fetches the next tile's operands, and this tile's results.
+    fn across_tiles(&self, passes: &[Pass], next: &GridAxis) -> Vec<(usize, Access)> {
+        let longest = |passes: &[Pass]| passes.iter().max_by_key(|pass| pass.cost).map_or(0, |pass| pass.stage);
+        let reads = leading(passes.iter().flat_map(|pass| &pass.reads)).into_iter();
+        let reads = reads.map(|it| (longest(&passes[1..]), ahead(&it, it.stride(next.axis) * next.tile as i64)));
+        let has_room = self.positions(self.kept | self.row | self.inner) * 8 < self.cpu.l2_bytes;
+        let writes = passes.iter().flat_map(|pass| &pass.writes).filter(|_| has_room);
+        reads.chain(writes.map(|access| (longest(&passes[..passes.len() - 1]), access.clone()))).collect()
+    }
+
+    /// A pass fetches ahead of itself where it jumps from row to row, which the hardware does not foresee, and where a
+    /// long run comes from main memory.
+    fn within_pass(&self, pass: &Pass, vector: usize, is_ragged: bool) -> Vec<(usize, Access)> {
+        let Stage::Nest(Nest { loops, .. }) = &self.launch.stages[pass.stage] else { return Vec::new() };
+        let distance = |access: &Access| {
+            let run = self.tile[vector] * access.dtype.bytes();
+            let jumps = |it: Loop| self.tile[it.axis()] > 1 && ![0, run as i64].contains(&access.stride(it.axis()));
+            let (axis, rows) = match loops[..] {
+                [.., Loop::Blocks { axis, size }, _, _] => (axis, size),
+                [.., last] if last.axis() != vector && jumps(last) => (last.axis(), NARROW_AHEAD_ROWS),
+                [.., outer, _] if run <= AHEAD_BYTES && jumps(outer) => (outer.axis(), AHEAD_BYTES.div_ceil(run)),
+                _ => return (self.moved > self.cpu.l3_bytes / 2).then_some(AHEAD_BYTES as i64),
+            };
+            Some(access.stride(axis) * rows as i64)
         };
-        let mut wanted: Vec<(usize, Access)> = Vec::new();
-        match (&passes[..], grid.last()) {
-            (&[(_, only)], _) if self.moved > self.cpu.l3_bytes / 2 => {
-                let Stage::Nest(nest) = &self.launch.stages[only] else { return };
-                let distance = |access: &Access| match nest.loops.iter().find(|it| matches!(it, Loop::Blocks { .. })) {
-                    Some(&Loop::Blocks { axis, size }) => access.stride(axis) * size as i64,
-                    _ => STREAM_AHEAD_BYTES,
-                };
-                wanted.extend(reads.iter().map(|access| (only, ahead(access, distance(access)))));
-            }
-            ([_, later @ ..], Some(next)) if !later.is_empty() => {
-                let longest = |passes: &[(usize, usize)]| passes.iter().max().map_or(0, |pass| pass.1);
-                let reads = reads.iter().map(|access| ahead(access, access.stride(next.axis) * next.tile as i64));
-                wanted.extend(reads.map(|access| (longest(later), access)));
-                if self.positions(everything) * 8 < self.cpu.l2_bytes {
-                    wanted.extend(writes.into_iter().map(|access| (longest(&passes[..later.len()]), access)));
-                }
-            }
-            _ => {}
-        }
-        for (at, access) in wanted {
-            if let Stage::Nest(nest) = &mut self.launch.stages[at] {
-                nest.prefetches.push(access);
-            }
-        }
+        let writes =
+            pass.writes.iter().filter(|_| is_ragged && self.positions(self.kept | self.row) > self.tile[vector]);
+        pass.reads
+            .iter()
+            .chain(writes)
+            .filter_map(|access| Some((pass.stage, ahead(access, distance(access)?))))
+            .collect()
     }
 }
