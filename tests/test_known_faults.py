@@ -88,3 +88,9 @@ def test_positions_past_32_bits(length):
     x = np.zeros(length, np.int8)
     x[-1] = 1
     assert lf.jit(lambda x: (x[-70:].argmax(), x[:: 2**30].size, x.max()), strict=True)(x) == (69, len(x[:: 2**30]), 1)
+
+
+def test_a_bf16_reduction_over_one_position_keeps_its_lanes_in_order():
+    x = np.arange(62).astype(ml_dtypes.bfloat16).reshape(62, 1)
+    product = lf.jit(lambda x, y: x @ y, strict=True)(x, np.ones(1, x.dtype))
+    np.testing.assert_array_equal(product.astype(np.float32), np.arange(62))

@@ -176,7 +176,9 @@ fn can_pair(group: &Group, axis: usize) -> bool {
         gathered.is_none() && (access.stride(axis) == 0 || access.stride(axis) == 2 && access.dtype == DType::BF16)
     };
     let is_innermost_role = (group.axes.iter()).all(|other| other.role as u8 <= group.axes[axis].role as u8);
+    // The results of reductions are stored lane by lane, so they cannot lie along the vector.
     is_innermost_role
+        && (group.anchor == Anchor::None || group.axes[axis].role != Role::Kept)
         && operands(group).all(is_plain_bf16)
         && group.cuts(axis).is_empty()
         && group.stores.iter().all(|store| group.exprs.access(store.value).is_none())
