@@ -91,6 +91,6 @@ def test_positions_past_32_bits(length):
 
 
 def test_a_bf16_reduction_over_one_position_keeps_its_lanes_in_order():
-    x = np.arange(62).astype(ml_dtypes.bfloat16).reshape(62, 1)
+    x = np.arange(62).astype(lf.bfloat16).reshape(62, 1)
     product = lf.jit(lambda x, y: x @ y, strict=True)(x, np.ones(1, x.dtype))
     np.testing.assert_array_equal(product.astype(np.float32), np.arange(62))

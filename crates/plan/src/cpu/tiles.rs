@@ -28,8 +28,8 @@ const VECTOR_QUANTUM: usize = 64;
 /// The rows that are read side by side when a wide tile is reduced down its columns.
 pub(super) const ROW_BLOCK: usize = 8;
 
-/// The columns of the narrowest tile, whose accumulators stay in registers all the way down.
-const NARROWEST: usize = VECTOR_QUANTUM;
+/// Columns that are worth a jump to the next row.
+const SHORTEST_RUN: usize = 256;
 
 const IN_L1: &str = "a tile stays in the first-level cache between stages";
 const IN_L2: &str = "a tile stays in the second-level cache between stages";
@@ -45,6 +45,8 @@ struct Tiler<'a> {
     group: &'a Group,
     vector: &'a Vector,
     tile: Vec<usize>,
+    /// The least positions along an axis that is transposed.
+    side: usize,
 }
 
 impl Tiler<'_> {
@@ -81,7 +83,7 @@ impl Tiler<'_> {
     fn shrink(&mut self, axes: AxisSet) {
         let turned = self.vector.turned;
         // Several turned axes share the side of the tile between them.
-        let side = TRANSPOSED_SIDE >> (2 * turned.iter().count().saturating_sub(1)).min(3);
+        let side = (self.side >> (2 * turned.iter().count().saturating_sub(1)).min(5)).max(8);
         for axis in axes.iter() {
             let least = match Some(axis) == self.vector.axis {
                 true => VECTOR_QUANTUM,
@@ -183,7 +185,12 @@ impl Tiler<'_> {
         let is_shallow = self.group.volume(self.vector.turned) <= 16;
         let (axes, positions, reason) = match shape.columns {
             _ if !inner.is_empty() => (kept | row, L1_POSITIONS / self.group.volume(inner), IN_L1),
-            None if row.is_empty() && rereads && !is_shallow => (kept, L2_POSITIONS.min(4 * task_positions), IN_L2),
+            None if row.is_empty() && rereads && !is_shallow => {
+                let bytes = self.vector.staged.iter().map(|access| access.dtype.bytes().max(4)).sum::<usize>();
+                let positions = (8 * L2_POSITIONS / bytes).min(self.group.volume(kept) / shape.tasks.min(FEW_TILES));
+                self.side = self.side.max(1 << positions.max(1).ilog2().div_ceil(2));
+                (kept, positions, IN_L2)
+            }
             None if rereads => (kept, L1_POSITIONS / row_length, IN_L1),
             None => {
                 let positions = STREAMED_POSITIONS.min(task_positions) / row_length;
@@ -194,11 +201,16 @@ impl Tiler<'_> {
                 )
             }
             Some(columns) => {
-                let (width, reason) = if rereads && !shape.has_variance && row_length * NARROWEST <= 8 * L2_POSITIONS {
-                    ((L2_POSITIONS / row_length).min(8 * VECTOR_QUANTUM), IN_L2)
-                } else {
-                    (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
-                };
+                let (width, reason) =
+                    if rereads && !shape.has_variance && row_length * SHORTEST_RUN <= 16 * L2_POSITIONS {
+                        let shortest = if shape.rereads { SHORTEST_RUN } else { VECTOR_QUANTUM };
+                        (
+                            (L2_POSITIONS / row_length).clamp(shortest, 2 * SHORTEST_RUN),
+                            "a tile stays in the cache between stages",
+                        )
+                    } else {
+                        (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
+                    };
                 (kept, width.min(self.group.axes[columns].extent.max(task_positions / row_length)), reason)
             }
         };
@@ -216,7 +228,7 @@ impl Tiler<'_> {
             reason = "there are too few results to share out";
         }
         let is_turned = !self.vector.staged.is_empty() || self.vector.turned.meets(shape.kept);
-        if is_turned && part * width > if shape.rereads { 4 * L2_POSITIONS } else { L2_POSITIONS } {
+        if is_turned && part * width > if shape.rereads { 16 * L2_POSITIONS } else { L2_POSITIONS } {
             (part, reason) = (L2_POSITIONS / width, "a tile that is read across its lines has to fit the cache");
         }
         if shape.has_variance && part * width > L2_POSITIONS && shape.row_length * width > 2 * L2_POSITIONS {
@@ -235,7 +247,7 @@ impl Tiler<'_> {
 
     /// Whether a tile has too many columns for their accumulators to stay in registers.
     fn is_wide(&self, shape: &Shape) -> bool {
-        let is_wide = |axis: usize| self.tile[axis] > (2 * self.vector.lanes * self.vector.unroll).max(NARROWEST);
+        let is_wide = |axis: usize| self.tile[axis] > (2 * self.vector.lanes * self.vector.unroll).max(VECTOR_QUANTUM);
         shape.columns.is_some_and(is_wide) && self.vector.staged.is_empty() && shape.row_length > 2 * ROW_BLOCK
     }
 
@@ -272,7 +284,8 @@ pub(super) fn choose(group: &Group, vector: &Vector, overrides: &Overrides, choi
     let shape = Shape::of(group, vector);
     let whole = if group.anchor == Anchor::Fold { shape.row } else { shape.inner };
     let has_plain_rows = !shape.row.is_empty() && whole.is_empty();
-    let mut tiler = Tiler { group, vector, tile: group.axes.iter().map(|axis| axis.extent).collect() };
+    let mut tiler =
+        Tiler { group, vector, tile: group.axes.iter().map(|axis| axis.extent).collect(), side: TRANSPOSED_SIDE };
     let reason = tiler.tile_results(&shape);
     let split_reason =
         if has_plain_rows { tiler.split_rows(&shape) } else { "its positions are reductions themselves" };

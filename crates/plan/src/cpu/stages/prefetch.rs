@@ -42,7 +42,7 @@ impl Stager<'_> {
         let passes: Vec<Pass> = (0..self.launch.stages.len()).filter_map(|stage| self.pass(stage, vector)).collect();
         let is_ragged = self.kept.contains(vector) && self.tile[vector] < self.group.axes[vector].extent;
         let wanted: Vec<(usize, Access)> = match grid.last() {
-            Some(next) if passes.len() > 1 && !is_ragged => self.across_tiles(&passes, next),
+            Some(next) if passes.len() > 1 && (!is_ragged || self.fits_cache()) => self.across_tiles(&passes, next),
             _ => passes.iter().flat_map(|pass| self.within_pass(pass, vector, is_ragged)).collect(),
         };
         for (stage, access) in wanted {
@@ -50,6 +50,11 @@ impl Stager<'_> {
                 nest.prefetches.push(access);
             }
         }
+    }
+
+    /// Whether a tile and the next fit the second-level cache together.
+    fn fits_cache(&self) -> bool {
+        self.positions(self.kept | self.row | self.inner) * 8 < self.cpu.l2_bytes
     }
 
     fn pass(&self, stage: usize, vector: usize) -> Option<Pass> {
@@ -77,23 +82,22 @@ impl Stager<'_> {
         let longest = |passes: &[Pass]| passes.iter().max_by_key(|pass| pass.cost).map_or(0, |pass| pass.stage);
         let reads = leading(passes.iter().flat_map(|pass| &pass.reads)).into_iter();
         let reads = reads.map(|it| (longest(&passes[1..]), ahead(&it, it.stride(next.axis) * next.tile as i64)));
-        let has_room = self.positions(self.kept | self.row | self.inner) * 8 < self.cpu.l2_bytes;
-        let writes = passes.iter().flat_map(|pass| &pass.writes).filter(|_| has_room);
+        let writes = passes.iter().flat_map(|pass| &pass.writes).filter(|_| self.fits_cache());
         reads.chain(writes.map(|access| (longest(&passes[..passes.len() - 1]), access.clone()))).collect()
     }
 
-    /// A pass fetches ahead of itself where it jumps from row to row, which the hardware does not foresee, and where a
-    /// long run comes from main memory.
+    /// A pass fetches ahead of itself where it jumps between short runs. The hardware follows long ones by itself.
     fn within_pass(&self, pass: &Pass, vector: usize, is_ragged: bool) -> Vec<(usize, Access)> {
         let Stage::Nest(Nest { loops, .. }) = &self.launch.stages[pass.stage] else { return Vec::new() };
         let distance = |access: &Access| {
             let run = self.tile[vector] * access.dtype.bytes();
             let jumps = |it: Loop| self.tile[it.axis()] > 1 && ![0, run as i64].contains(&access.stride(it.axis()));
             let (axis, rows) = match loops[..] {
+                _ if run >= AHEAD_BYTES => return None,
                 [.., Loop::Blocks { axis, size }, _, _] => (axis, size),
                 [.., last] if last.axis() != vector && jumps(last) => (last.axis(), NARROW_AHEAD_ROWS),
-                [.., outer, _] if run <= AHEAD_BYTES && jumps(outer) => (outer.axis(), AHEAD_BYTES.div_ceil(run)),
-                _ => return (self.moved > self.cpu.l3_bytes / 2).then_some(AHEAD_BYTES as i64),
+                [.., outer, _] if jumps(outer) => (outer.axis(), AHEAD_BYTES.div_ceil(run)),
+                _ => return None,
             };
             Some(access.stride(axis) * rows as i64)
         };
