@@ -11,8 +11,9 @@ import time
 import warnings
 from pathlib import Path
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from numpy_cases import CASES

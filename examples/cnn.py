@@ -1,7 +1,8 @@
 """A small convolutional network made of slices, on images whose channels come last."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 
 def convolve(images, filters):

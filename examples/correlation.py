@@ -1,7 +1,8 @@
 """Covariance and correlation of the columns of a table."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 
 @lf.jit(strict=True)

@@ -1,7 +1,8 @@
 """The shortest paths between all pairs of a graph's nodes."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 
 @lf.jit(strict=True)

@@ -1,7 +1,8 @@
 """A GPT with its weights in a dict: a whole forward pass, and decoding with a key-value cache on `self`."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 HEADS = 4
 

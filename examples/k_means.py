@@ -1,7 +1,8 @@
 """One round of k-means. The array of all differences between points and centres is never stored."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 
 @lf.jit(strict=True)

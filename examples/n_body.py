@@ -1,7 +1,8 @@
 """Gravity among all pairs of bodies."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 GRAVITY = 1.0
 SOFTENING = 0.1

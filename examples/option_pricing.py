@@ -1,8 +1,9 @@
 """European options by the Black-Scholes formula, with SciPy's normal distribution function."""
 
-import lanefold as lf
 import numpy as np
 from scipy.special import ndtr
+
+import lanefold as lf
 
 
 @lf.jit(strict=True)

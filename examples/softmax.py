@@ -2,8 +2,9 @@
 
 import timeit
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 
 @lf.jit

@@ -1,7 +1,8 @@
 """Stencils with time loops, which write to slices of their arguments. The loops unroll, and share their kernels."""
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 
 @lf.jit(strict=True)

@@ -22,7 +22,8 @@ def page():
         module, _, name = dotted.rpartition(".")
         owners[module].append(name)
     for title, tracer, real in [("numpy.ndarray", Tracer, np.ndarray), ("torch.Tensor", TensorTracer, torch.Tensor)]:
-        owners[title] = [name for name in dir(tracer) if name[0] != "_" and hasattr(real, name)]
+        owners[title] = [name for name in dir(tracer) if name == name.strip("_") and hasattr(real, name)]
+        owners[title] = set(owners[title]) - {"item", "tolist"}
     lists = (f"**{owner}**: " + ", ".join(f"`{name}`" for name in sorted(owners[owner])) for owner in sorted(owners))
     paragraphs = (textwrap.fill(names, 120) + "\n" for names in lists if "._" not in names)
     return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n" + "\n".join(paragraphs)

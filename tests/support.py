@@ -3,8 +3,9 @@
 import copy
 import inspect
 
-import lanefold as lf
 import numpy as np
+
+import lanefold as lf
 
 CPU_TARGETS = [target for target in lf.targets() if target.startswith("cpu:")]
 TOLERANCE = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}

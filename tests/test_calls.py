@@ -9,11 +9,12 @@ import subprocess
 import sys
 import textwrap
 
-import lanefold as lf
 import numpy as np
 import pytest
-from lanefold._jit import MAX_SIGNATURES
 from support import assert_like_plain, assert_same, counting, normal
+
+import lanefold as lf
+from lanefold._jit import MAX_SIGNATURES
 
 
 @lf.jit(strict=True)

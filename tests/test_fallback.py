@@ -4,10 +4,11 @@ import random
 import time
 import warnings
 
-import lanefold as lf
 import numpy as np
 import pytest
 from support import assert_same, normal, source_of
+
+import lanefold as lf
 
 
 def swallows_the_refusal(x):

@@ -1,12 +1,13 @@
 """The package's own functions against NumPy and SciPy in float64, on every CPU target."""
 
-import lanefold as lf
 import ml_dtypes
 import numpy as np
 import pytest
-from lanefold._functions import elementwise
 from scipy import special
 from support import CPU_TARGETS, assert_close, assert_same, integers, normal, source_of
+
+import lanefold as lf
+from lanefold._functions import elementwise
 
 FLOATS = [lf.float16, lf.bfloat16, lf.float32, lf.float64]
 INTEGERS = [lf.int8, lf.int16, lf.int32, lf.int64, lf.uint8, lf.uint16, lf.uint32, lf.uint64]

@@ -1,9 +1,10 @@
 """Inputs on which other compilers and array libraries have given wrong results or crashed."""
 
-import lanefold as lf
 import numpy as np
 import pytest
 from support import CPU_TARGETS, assert_close, normal, source_of
+
+import lanefold as lf
 
 NAN, INF = np.nan, np.inf
 f16, bf16, f32 = (

@@ -2,12 +2,13 @@
 
 import math
 
-import lanefold as lf
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 from support import assert_like_plain, integers, normal, source_of
+
+import lanefold as lf
 
 # Each takes a float64 array of shape (3, 4, 6), a float32 matrix of shape (4, 6) and an int64 vector of length 6.
 ELEMENTWISE = [

@@ -11,13 +11,15 @@ import math
 import operator
 import os
 import sys
+import threading
 import types
 import weakref
 
-import lanefold as lf
 import numpy as np
 import pytest
 from support import assert_like_plain, assert_same, counting, normal
+
+import lanefold as lf
 
 X = normal(4)
 SCALE, WEIGHTS = 2, normal(4, seed=1)
@@ -225,6 +227,13 @@ def through_the_standard_library(change):
 
     yield apply
     change(os, "environ", os.environ.copy() | {"FACTOR": "3"})
+    yield
+
+
+def through_thread_local_storage(change):
+    local = threading.local()
+    yield lambda x: x * getattr(local, "scale", 1)
+    local.scale = normal(4)
     yield
 
 

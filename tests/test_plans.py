@@ -2,10 +2,11 @@
 
 import json
 
-import lanefold as lf
 import numpy as np
 import pytest
 from support import CPU_TARGETS, assert_like_plain, integers, normal
+
+import lanefold as lf
 
 X, W = normal(64, 256, dtype=np.float32), normal(256, dtype=np.float32)
 

@@ -4,12 +4,13 @@ import runpy
 from pathlib import Path
 
 import gpt
-import lanefold as lf
 import n_body
 import numpy as np
 import pytest
 from numpy_cases import CASES
 from support import assert_close, assert_like_plain
+
+import lanefold as lf
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.plain.__name__)

@@ -2,12 +2,13 @@
 
 import random
 
-import lanefold as lf
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from support import CPU_TARGETS, assert_close, counting, integers, normal, source_of
+
+import lanefold as lf
 
 
 def tensor(*shape, dtype=torch.float32, seed=0):

@@ -3,10 +3,11 @@
 import os
 import random
 
-import lanefold as lf
 import numpy as np
 import pytest
 from support import CPU_TARGETS, assert_like_plain, assert_same, integers, normal
+
+import lanefold as lf
 
 
 def program(body, parameters="x, y"):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,7 @@ def tensor_input(slot: int, tensor: Any) -> Any:
     script.require_type(slot, kind)
     if kind not in (torch.Tensor, torch.nn.Parameter):
         refuse(f"jit: a {kind.__name__} is not a plain tensor", _REMEDY)
-    script.require_is(script.attribute(slot, "requires_grad"), tensor.requires_grad)
+    script.require_is(script.field(slot, torch.Tensor.requires_grad), tensor.requires_grad)
     if tensor.requires_grad and _setting(torch.is_grad_enabled):
         refuse("jit: a tensor requires gradients", f"Use torch.no_grad(); {_REMEDY}")
     script.require_is(script.call(torch.Tensor.is_neg, slot), tensor.is_neg())
@@ -161,7 +162,7 @@ def _function(name: str, function: Callable[..., Any], modules: tuple[str, ...] 
         views.store(name, self, function(self, *args, **kwargs))
         return self
 
-    for module in modules:
+    for module in filter(lambda module: hasattr(sys.modules[module], name), modules):
         implements(name, module)(function)
     for method, body in {name: function, f"{name}_": in_place}.items():
         if hasattr(torch.Tensor, method) and not (body is in_place and name in _VIEWS):

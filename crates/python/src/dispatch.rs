@@ -1,6 +1,7 @@
 //! The path of a call: find a specialisation whose checks hold, and run it.
 
 use std::hash::{Hash, Hasher};
+use std::mem::take;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyList, PyTuple};
@@ -9,7 +10,7 @@ use rustc_hash::FxHasher;
 
 use crate::arrays::numpy;
 use crate::program::Compiled;
-use crate::script::{Frame, Script, Slot, Step, missing};
+use crate::script::{Frame, Script, Slot, Source, Step, missing};
 
 type Keywords<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
 
@@ -20,10 +21,11 @@ pub struct Specialisation {
     keywords: Vec<Py<PyAny>>,
     fingerprint: u64,
     steps: Vec<Step>,
+    constants: Vec<Py<PyAny>>,
     /// How many of the steps come before the program.
     guards: usize,
-    /// The program, and the slot that the last steps leave the result in; none if the function runs as plain Python.
-    body: Option<(Py<Compiled>, Slot)>,
+    /// The program, and where the last steps leave the result; none if the function runs as plain Python.
+    body: Option<(Py<Compiled>, Source)>,
 }
 
 impl Specialisation {
@@ -40,15 +42,17 @@ impl Specialisation {
         }
         let compiled = self.body.as_ref().map(|body| body.0.get());
         frame.reset(arguments, compiled.map_or(self.guards, Compiled::inputs));
-        Ok(frame.passes(&self.steps[..self.guards])? && compiled.is_none_or(|code| code.is_disjoint(&frame.inputs)))
+        Ok(frame.passes(&self.steps[..self.guards], &self.constants)?
+            && compiled.is_none_or(|code| code.is_disjoint(&frame.inputs)))
     }
 
     /// The result of a call that [`Specialisation::accepts`], unless it must run as plain Python.
     #[inline]
     fn complete<'py>(&self, py: Python<'py>, frame: &mut Frame<'py>) -> Option<PyResult<Bound<'py, PyAny>>> {
         let (compiled, result) = self.body.as_ref()?;
-        let outcome = compiled.get().run(py, frame).and_then(|()| frame.run(&self.steps[self.guards..]));
-        Some(outcome.map(|_| frame.slots.swap_remove(*result)))
+        let outcome =
+            compiled.get().run(py, frame).and_then(|()| frame.run(&self.steps[self.guards..], &self.constants));
+        Some(outcome.map(|_| frame.get(*result, &self.constants).clone()))
     }
 }
 
@@ -57,10 +61,11 @@ impl Specialisation {
     /// Takes the steps of `script`, which traced a call with these positional arguments.
     #[new]
     fn new(script: &mut Script, args: &Bound<'_, PyTuple>, body: Option<(Py<Compiled>, Slot)>) -> Self {
-        let steps = std::mem::take(&mut script.steps);
+        let (steps, constants) = (take(&mut script.steps), take(&mut script.constants));
+        let body = body.map(|(compiled, result)| (compiled, script.slots[result]));
         let (arguments, guards) = (script.signature.0, script.guards.unwrap_or(steps.len()));
         let keywords = script.signature.1.bind(args.py()).iter().map(Bound::unbind).collect();
-        Self { arguments, keywords, fingerprint: fingerprint(args), steps, guards, body }
+        Self { arguments, keywords, fingerprint: fingerprint(args), steps, constants, guards, body }
     }
 
     /// The program, unless the function runs as plain Python.
@@ -91,7 +96,7 @@ impl Specialisation {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        self.steps.iter().try_for_each(|step| step.traverse(&visit))
+        self.constants.iter().try_for_each(|constant| visit.call(constant))
     }
 }
 

@@ -87,10 +87,10 @@ impl Compiled {
         })
     }
 
-    /// Runs on the frame's inputs, which its checks found, and adds each new result to its slots.
+    /// Runs on the frame's inputs, which its checks found, and adds each new result to it.
     #[inline]
     pub fn run<'py>(&self, py: Python<'py>, frame: &mut Frame<'py>) -> PyResult<()> {
-        let (first_slot, mut addresses) = (frame.slots.len(), SmallVec::<[*mut u8; 8]>::new());
+        let (first_result, mut addresses) = (frame.objects.len(), SmallVec::<[*mut u8; 8]>::new());
         let mut words: SmallVec<[u64; 8]> = smallvec![0; self.outputs.len()];
         for ((layout, sink), word) in self.outputs.iter().zip(&mut words) {
             let (result, address) = match *sink {
@@ -101,7 +101,7 @@ impl Compiled {
                     continue;
                 }
             };
-            frame.slots.push(result);
+            frame.objects.push(result);
             addresses.push(address);
         }
         let launch = Launch { program: &self.program, inputs: &frame.inputs, outputs: &addresses };
@@ -111,7 +111,7 @@ impl Compiled {
         }
 
         let results = self.outputs.iter().zip(&words).filter(|((_, sink), _)| !matches!(sink, Sink::Input(_)));
-        for (((layout, sink), word), slot) in results.zip(&mut frame.slots[first_slot..]) {
+        for (((layout, sink), word), slot) in results.zip(&mut frame.objects[first_result..]) {
             if let Sink::Scalar = sink {
                 *slot = numpy::new_scalar(py, layout.dtype, word)?;
             }

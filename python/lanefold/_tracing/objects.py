@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lanefold._tracing.outside import Outside
 
 NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_CODE = vars(types.FunctionType)["__code__"]
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -63,7 +64,7 @@ class Instance(Model):
         """What stands for `__dict__`."""
         if self.slot is None or not self.kind.__dictoffset__:
             return {}
-        slot = self.outside.script.attribute(self.slot, "__dict__")
+        slot = self.outside.script.field(self.slot, find_in_class(self.kind, "__dict__")[1])
         return self.outside.items_of(slot, vars(self.real))
 
     def get(self, name: str) -> Any:
@@ -71,14 +72,25 @@ class Instance(Model):
             return self.outside.constant(self.kind)
         if name == "__dict__":
             return self.attributes
-        if isinstance(find_in_class(self.kind, "__getattribute__")[1], types.FunctionType):
+        owner, lookup = find_in_class(self.kind, "__getattribute__")
+        if isinstance(lookup, types.FunctionType):
             return self.member("__getattribute__")(name)
+        if owner.__module__ not in ("builtins", "types", "collections") and self.slot is not None:
+            return self._opaque(name)
         try:
             return self.load(name)
         except AttributeError:
             if find_in_class(self.kind, "__getattr__")[1] is MISSING:
                 raise
         return self.member("__getattr__")(name)
+
+    def _opaque(self, name: str) -> Any:
+        """An attribute of an object that looks its attributes up in C, as `threading.local` does."""
+        assert self.slot is not None
+        script = self.outside.script
+        script.require_is(script.call(hasattr, self.slot, script.constant(name)), hasattr(self.real, name))
+        value = getattr(self.real, name)
+        return self.outside.stand_in(script.attribute(self.slot, name), value)
 
     def load(self, name: str) -> Any:
         """`object.__getattribute__`."""
@@ -122,7 +134,7 @@ class Instance(Model):
             if not hasattr(self.real, name):
                 script.require_is(script.call(hasattr, self.slot, script.constant(name)), False)
             value = getattr(self.real, name)
-            self.fields[name] = self.outside.stand_in(script.attribute(self.slot, name), value)
+            self.fields[name] = self.outside.stand_in(script.field(self.slot, find_in_class(self.kind, name)[1]), value)
         return self.fields[name]
 
     def special(self, name: str) -> Callable[..., Any]:
@@ -139,6 +151,7 @@ class Instance(Model):
         if self.items is not None and owner in (dict, OrderedDict, defaultdict, list, tuple):
             return self.items.method(name) if name != "__iadd__" else self._extend
         if owner is object and name in _BY_IDENTITY:
+            self.outside.has_compared_objects |= name in ("__eq__", "__hash__")
             return functools.partial(_BY_IDENTITY[name], self.proxy)
 
         def untracked(*args: object, **kwargs: object) -> None:
@@ -251,7 +264,7 @@ class Function(Instance):
         """Made at the first call, because a closure may hold the function itself."""
         real, outside = self.real, self.outside
         assert self.slot is not None
-        outside.script.require_is(outside.script.attribute(self.slot, "__code__"), real.__code__)
+        outside.script.require_is(outside.script.field(self.slot, _CODE), real.__code__)
         outside.note_code(real.__code__)
         closure = tuple(map(outside.cell_of, real.__closure__ or ()))
         defaults = real.__defaults__ and self._field("__defaults__")

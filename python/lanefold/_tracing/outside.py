@@ -42,6 +42,8 @@ class Outside:
         """Changes to make if this trace succeeds, and never again."""
         self._history = history
         self._arrays: dict[int, tuple[int, Any]] = {}
+        self.has_compared_objects = False
+        """Whether `==` or `hash` has gone by an object's identity."""
         self.repeats_an_array = False
         """Whether one array was reached twice, and given two stand-ins."""
         self._numbers_read = 0
@@ -208,7 +210,7 @@ class Outside:
             except ValueError:
                 self._cells[id(real)] = (slot, types.CellType(), MISSING)
             else:
-                value = self.stand_in(self.script.attribute(slot, "cell_contents"), contents)
+                value = self.stand_in(self.script.field(slot, types.CellType.cell_contents), contents)
                 self._cells[id(real)] = (slot, types.CellType(value), value)
         return self._cells[id(real)][1]
 
@@ -247,8 +249,11 @@ class Outside:
         for model in self._models:
             if isinstance(items := getattr(model, "items", None), ListItems) and items.appended:
                 items.settle()
-        objects = self._mutable | self._arrays if self._history.compares_identity else self._mutable
-        self.script.require_distinct([slot for slot, _ in objects.values()])
+        # Two objects that were distinct may later be one, unless the function could tell.
+        if self._history.compares_identity:
+            self.script.require_distinct([slot for slot, _ in (self._mutable | self._arrays).values()])
+        elif self.trace.effects or self.has_compared_objects:
+            self.script.require_distinct([slot for slot, _ in self._mutable.values()])
 
     def release(self) -> None:
         """Breaks the cycles among stand-ins, which would keep the caller's arrays alive until a collection."""

@@ -11,7 +11,7 @@ use super::{Graph, lock};
 use crate::arrays::{Library, NUMPY_OWNED_BYTES};
 use crate::error::Raise;
 use crate::program::{Compiled, Options, Sink};
-use crate::script::{Action, Script, Slot};
+use crate::script::{Frame, Script, Slot};
 
 /// The outputs of a graph, as they are chosen.
 #[derive(Default)]
@@ -125,13 +125,11 @@ impl Graph {
         script.guards = Some(script.steps.len());
         let slot = |(place, Alias { layout, .. }): (Place, &Alias)| match place {
             Place::Slot(slot) => Ok(slot),
-            Place::Within(Library::NumPy, base, offset) => {
-                Ok(script.load(Action::View(layout.clone().into(), offset), base, py.None()))
-            }
+            Place::Within(Library::NumPy, base, offset) => Ok(script.view(base, layout.clone(), offset)),
             Place::Within(_, base, offset) => {
                 let view = py.import("lanefold._torch")?.getattr("viewer")?;
                 let view = view.call1((&layout.shape[..], &layout.strides[..], offset))?;
-                Ok(script.load(Action::Call([base].into()), base, view.unbind()))
+                Ok(script.call(view.unbind(), vec![base]))
             }
         };
         let slots = places.into_iter().zip(arrays).map(slot).collect::<PyResult<_>>()?;
@@ -148,9 +146,9 @@ impl Graph {
         })?;
         let sink = if *kind == Kind::Scalar { Sink::Scalar } else { Sink::Array(Library::NumPy) };
         let outputs = Outputs { list: vec![(node, dense_like(layout.dtype, layout), sink)], tensors: None };
-        let mut frame = crate::script::Frame::new(py);
+        let mut frame = Frame::new(py);
         outputs.compile(graph, &Options::default()).raise()?.run(py, &mut frame)?;
-        Ok(frame.slots.remove(0))
+        Ok(frame.objects.remove(0))
     }
 }
 
