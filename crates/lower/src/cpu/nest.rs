@@ -50,10 +50,13 @@ pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, nest: &'a Nest) {
         Loop::Each { axis, lanes: count @ 2.., .. } => Some(Lanes { axis, count }),
         _ => None,
     });
+    let unrolled = emitter.unrolled;
+    let is_unrolled = |it: &&Loop| matches!(it, Loop::Each { unroll: 2.., .. });
+    emitter.unrolled |= nest.loops.iter().filter(is_unrolled).map(|it| it.axis()).collect();
     let components = accumulators.iter().map(|accumulator| accumulator.components()).sum();
     let has_float_sum = accumulators.iter().any(|accumulator| accumulator.is_float_sum(exprs));
     Lowering { nest, roots, cuts, accumulators, components, has_float_sum }.outer(emitter, 0, &[Point::origin()]);
-    emitter.vector = None;
+    (emitter.vector, emitter.unrolled) = (None, unrolled);
 }
 
 type Inner<'f, 'a> = &'f mut dyn FnMut(&mut Emitter<'a>, &[Point], State) -> State;

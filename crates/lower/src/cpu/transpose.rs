@@ -17,7 +17,9 @@ pub(super) fn lower(emitter: &mut Emitter<'_>, it: &Transpose) {
         if it.from.memory == Memory::Scratch { [it.read_axis, it.write_axis] } else { [it.write_axis, it.read_axis] };
     let others = AxisSet::in_affine(&it.from.address) - turned.into_iter().collect();
     let axes: Vec<usize> = others.iter().chain(turned).collect();
+    emitter.unrolled = turned.into_iter().collect();
     loops(emitter, it, &axes, [1, 1]);
+    emitter.unrolled = AxisSet::default();
 }
 
 /// The loops over `axes`, inside those that have cut the block to `reads` by `writes` positions.

@@ -201,16 +201,14 @@ impl Tiler<'_> {
                 )
             }
             Some(columns) => {
-                let (width, reason) =
-                    if rereads && !shape.has_variance && row_length * SHORTEST_RUN <= 16 * L2_POSITIONS {
-                        let shortest = if shape.rereads { SHORTEST_RUN } else { VECTOR_QUANTUM };
-                        (
-                            (L2_POSITIONS / row_length).clamp(shortest, 2 * SHORTEST_RUN),
-                            "a tile stays in the cache between stages",
-                        )
-                    } else {
-                        (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
-                    };
+                let fits = row_length * SHORTEST_RUN <= 16 * L2_POSITIONS;
+                let (width, reason) = if fits && !self.vector.staged.is_empty() {
+                    ((L1_POSITIONS / row_length).max(VECTOR_QUANTUM), IN_L1)
+                } else if fits && rereads && (!shape.has_variance || row_length <= SUM_TRIPS) {
+                    ((L2_POSITIONS / row_length).clamp(SHORTEST_RUN, 2 * SHORTEST_RUN), IN_L2)
+                } else {
+                    (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
+                };
                 (kept, width.min(self.group.axes[columns].extent.max(task_positions / row_length)), reason)
             }
         };

@@ -19,8 +19,8 @@ const SHORT_ROW_VECTORS: usize = 32;
 /// The most positions of axes that cannot be tiled which are transposed through scratch.
 const LONGEST_STAGED: usize = 2048;
 /// The costs, in instructions, of starting a loop, and of reducing the lanes of a vector to one.
-const LOOP_COST: usize = 5;
-const ACROSS_LANES_COST: usize = 12;
+const LOOP_COST: usize = 3;
+const ACROSS_LANES_COST: usize = 5;
 
 /// How a group's positions are put into vectors.
 pub(super) struct Vector {
@@ -140,11 +140,15 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
         if axes.contains(axis) { runs * extent.div_ceil(lanes) as f64 } else { runs }
     };
     let everything: AxisSet = (0..group.axes.len()).collect();
+    let reducible = everything - group.axes_of(Role::Kept);
     let mut total = (group.volume(everything - AxisSet::of(axis)) * LOOP_COST) as f64;
     for (id, expr) in group.exprs.iter() {
         let axes = group.exprs.axes(id);
         let reduced = group.exprs.reduction(id).map(|reduction| reduction.axes).unwrap_or_default();
-        total += vectors(axes | reduced) * expr.kind.cost() as f64;
+        // What is computed once for each row has a stage of its own, whatever this axis is.
+        if reducible.is_empty() || (axes | reduced).meets(reducible) {
+            total += vectors(axes | reduced) * expr.kind.cost() as f64;
+        }
         if reduced.contains(axis) {
             total += group.volume(axes) as f64 * ACROSS_LANES_COST as f64;
         }
@@ -160,7 +164,7 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
             Fit::Shuffled(vectors) => 2 * vectors,
             Fit::Staged(other) => {
                 let across = group.axes[other].extent;
-                3 + (lanes.ilog2() as usize * across.next_multiple_of(lanes) / across).min(2 * across)
+                5 + (lanes.ilog2() as usize * across.next_multiple_of(lanes) / across).min(2 * across)
             }
             // Each lane may be on a cache line of its own.
             Fit::Scattered => 4 * lanes,
@@ -250,6 +254,18 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     choices.note(overrides, "unroll", Setting::Count(unroll), reason);
     let is_paired = width == 2 * lanes && lanes == cpu.vector_bits / 32 && can_pair(group, axis);
     let is_short = extent <= SHORT_ROW_VECTORS * lanes && forced_unroll.is_none() && forced_width.is_none();
-    let rows = if is_short { (registers >> usize::from(is_paired)).max(2) } else { 1 };
-    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, rows, is_paired, staged, turned })
+    let rows = match extent.div_ceil(lanes) {
+        _ if !is_short => 1,
+        1..=2 if registers == ACCUMULATORS => 2 * ACCUMULATORS,
+        _ => (registers >> usize::from(is_paired)).max(2),
+    };
+    Ok(Vector {
+        axis: Some(axis),
+        lanes,
+        unroll: width / lanes * unroll,
+        rows: rows.min(lanes),
+        is_paired,
+        staged,
+        turned,
+    })
 }
