@@ -42,7 +42,7 @@ pub struct Kernel {
 /// Chooses how `cpu` runs `group`, adding any temporaries that it needs to `buffers`.
 pub fn schedule(group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Buffers) -> Result<Kernel> {
     if group.anchor == Anchor::Window {
-        return window::schedule(group, cpu, overrides);
+        return window::schedule(group, cpu, overrides, buffers);
     }
     let product = Contraction::of(&group);
     let overrides = &product.map_or_else(|| overrides.clone(), |it| it.restate(&group, overrides));

@@ -5,34 +5,17 @@
 use std::ops::Range;
 
 use lanefold_graph::{Reducer, WindowSpan};
-use lanefold_kernel::{Binary, Compare, Convert, Op, Type, Value};
-use lanefold_plan::cpu::window::{Dim, Sweep, is_idempotent};
+use lanefold_kernel::{Binary, CacheLevel, Compare, Convert, Op, Type, Value};
+use lanefold_plan::Cpu;
+use lanefold_plan::cpu::window::{Dim, Sweep};
 use lanefold_scalar as scalar;
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use super::{clamped, edge_at, position};
+use super::moved;
+use super::rows::{Place, Rows};
 use crate::emitter::{Emitter, Point};
 use crate::reducer::{self, Components};
-
-/// Which block the code is for.
-pub(super) struct Place {
-    /// The results of a block that is like all those that run the code.
-    pub results: Range<usize>,
-    /// The first element of the block that is running, within the tile.
-    pub local: Value,
-    /// How many elements that lies beyond the first of `results`.
-    pub shift: Value,
-}
-
-/// One tap of every folded axis.
-#[derive(Clone, Default)]
-struct Row {
-    /// Each source axis, and a position along it that can be read.
-    locals: SmallVec<[(usize, Value); 2]>,
-    /// An `Index` that is not zero if the tap is padding and must not be replaced by what was read.
-    is_padding: Option<Value>,
-}
 
 pub(super) struct Block<'e, 'a> {
     pub emitter: &'e mut Emitter<'a>,
@@ -42,49 +25,22 @@ pub(super) struct Block<'e, 'a> {
     pub region: Range<i64>,
     /// Within the tile, the first result and the first element of the source that it needs.
     locals: [Value; 2],
-    rows: Vec<Row>,
+    rows: Rows,
+    /// The elements that have been read, by their tap and point.
+    elements: FxHashMap<(usize, Point), Components>,
 }
 
 impl<'e, 'a> Block<'e, 'a> {
-    pub fn new(emitter: &'e mut Emitter<'a>, sweep: &'e Sweep, place: &Place) -> Self {
-        let Dim { source, windows, channels, .. } = sweep.dim;
-        let region = windows.region(place.results.clone());
-        let b = &mut emitter.b;
-        let first = b.index(region.start.max(0) * channels as i64);
-        let first = b.sub(first, emitter.positions[source].origin);
-        let moved = b.index_op(Binary::Mul, place.shift, windows.stride() as i64);
-        let locals = [place.local, b.add(first, moved)];
-        let mut block =
-            Self { emitter, sweep, results: place.results.clone(), region, locals, rows: vec![Row::default()] };
-        sweep.folded.iter().for_each(|&dim| block.fold(dim));
-        block
+    /// The block at `place` along the swept axis. It has several rows if they have a place.
+    pub fn new(emitter: &'e mut Emitter<'a>, sweep: &'e Sweep, place: &Place, rows: Option<&Place>) -> Self {
+        let region = sweep.dim.windows.region(place.results.clone());
+        let locals = [place.local, place.source_local(emitter, sweep.dim)];
+        let rows = Rows::new(emitter, sweep, rows);
+        Self { emitter, sweep, results: place.results.clone(), region, locals, rows, elements: FxHashMap::default() }
     }
 
-    /// Multiplies the rows by the taps of `dim`.
-    fn fold(&mut self, Dim { result, source, windows, .. }: Dim) {
-        let emitter = &mut *self.emitter;
-        let (result, [first, _]) = (position(emitter, result), windows.edges());
-        let start = edge_at(emitter, first, result);
-        let (firsts, sources) = ([0, windows.results - 1].map(|result| first.at(result)), windows.sources as i64);
-        // The nearest element stands in for padding if it is in the window too, and may be taken twice.
-        let can_repeat = is_idempotent(self.sweep.monoid.reducer)
-            && windows.dilation() == 1
-            && firsts[0] + windows.reach() as i64 > 0
-            && firsts[1] < sources;
-        let mut rows = Vec::new();
-        for offset in (0..windows.reach() as i64).step_by(windows.dilation()) {
-            let wanted = emitter.b.index_op(Binary::Add, start, offset);
-            let is_inside = firsts[0] + offset >= 0 && firsts[1] + offset < sources;
-            let read = if is_inside { wanted } else { clamped(emitter, wanted, windows.sources - 1) };
-            let b = &mut emitter.b;
-            let local = b.sub(read, emitter.positions[source].origin);
-            let is_padding = (!is_inside && !can_repeat).then(|| b.sub(read, wanted));
-            for row in &self.rows {
-                let is_padding = row.is_padding.into_iter().chain(is_padding).reduce(|x, y| b.binary(Binary::Or, x, y));
-                rows.push(Row { locals: row.locals.iter().copied().chain([(source, local)]).collect(), is_padding });
-            }
-        }
-        self.rows = rows;
+    pub fn rows(&self) -> usize {
+        self.rows.windows.len()
     }
 
     pub fn identity(&mut self) -> Components {
@@ -92,35 +48,45 @@ impl<'e, 'a> Block<'e, 'a> {
         identity.map(|&value| scalar::constant(&mut self.emitter.b, value, self.sweep.lanes)).collect()
     }
 
-    /// The state of the folded taps at `point`, whose offset along the source counts from the block's first element.
-    pub fn read(&mut self, point: &Point) -> Option<Components> {
-        let (sweep, identity) = (self.sweep, self.identity());
-        let emitter = &mut *self.emitter;
-        let vector = emitter.vector;
-        emitter.vector.iter_mut().filter(|it| it.axis == sweep.dim.result).for_each(|it| it.axis = sweep.dim.source);
-        let mut states = Vec::new();
-        for row in &self.rows {
-            let locals = || row.locals.iter().copied().chain([(sweep.dim.source, self.locals[1])]);
-            locals().for_each(|(axis, local)| emitter.positions[axis].local = Some(local));
-            let mut state: Components = emitter.scoped(|emitter| {
-                let values: Components = sweep.source.iter().map(|&id| emitter.value(id, point)).collect();
-                values.into_iter().map(|value| emitter.widened(value)).collect()
-            });
-            locals().for_each(|(axis, _)| emitter.positions[axis].local = None);
-            if let Some(is_padding) = row.is_padding {
-                let (b, ty) = (&mut emitter.b, Type::new(scalar::elem(sweep.monoid.dtype()), sweep.lanes).int());
-                let flag = b.index_op(Binary::MinUnsigned, is_padding, 1);
-                let (flags, zero) = (b.pure(Op::Convert(Convert::FromIndex, flag), ty), b.constant(ty, 0));
-                let is_element = b.compare(Compare::Eq, flags, zero);
-                // Every tile takes these taps, so a sum may use the zero that is cheaper to select.
-                let is_sum = sweep.monoid.reducer == Reducer::Sum;
-                let otherwise = if is_sum { smallvec![b.constant(b.ty(state[0]), 0)] } else { identity.clone() };
-                state = state.into_iter().zip(otherwise).map(|(x, y)| b.select(is_element, x, y)).collect();
-            }
-            states.push(Some(state));
-        }
-        emitter.vector = vector;
+    /// The state of the folded taps of `row` at `point`, whose offset along the source counts from the block's first
+    /// element.
+    pub fn read(&mut self, row: usize, point: &Point) -> Option<Components> {
+        let (vector, dim) = (self.emitter.vector, self.sweep.dim);
+        self.emitter.vector.iter_mut().filter(|it| it.axis == dim.result).for_each(|it| it.axis = dim.source);
+        let states = self.rows.windows[row].clone().into_iter().map(|tap| Some(self.element(tap, point))).collect();
+        self.emitter.vector = vector;
         self.merge(states)
+    }
+
+    fn element(&mut self, number: usize, point: &Point) -> Components {
+        if let Some(state) = self.elements.get(&(number, point.clone())) {
+            return state.clone();
+        }
+        let (sweep, identity) = (self.sweep, self.identity());
+        let (emitter, tap) = (&mut *self.emitter, &self.rows.taps[number]);
+        let at = tap.offset.map_or(point.clone(), |(axis, offset)| moved(point, axis, offset));
+        let locals = || tap.locals.iter().copied().chain([(sweep.dim.source, self.locals[1])]);
+        locals().for_each(|(axis, local)| emitter.positions[axis].local = Some(local));
+        for access in sweep.prefetches.iter().filter(|_| tap.is_new) {
+            let along = emitter.vector.map_or(0, |vector| at.ahead(vector.axis)) * access.dtype.bytes();
+            if along.is_multiple_of(Cpu::LINE_BYTES) {
+                emitter.prefetch(access, &at, CacheLevel::L2);
+            }
+        }
+        let mut state: Components = emitter.scoped(|emitter| {
+            let values: Components = sweep.source.iter().map(|&id| emitter.value(id, &at)).collect();
+            values.into_iter().map(|value| emitter.widened(value)).collect()
+        });
+        locals().for_each(|(axis, _)| emitter.positions[axis].local = None);
+        if let Some(is_padding) = tap.is_padding {
+            let (b, ty) = (&mut emitter.b, Type::new(scalar::elem(sweep.monoid.dtype()), sweep.lanes).int());
+            let flag = b.index_op(Binary::MinUnsigned, is_padding, 1);
+            let (flags, zero) = (b.pure(Op::Convert(Convert::FromIndex, flag), ty), b.constant(ty, 0));
+            let is_element = b.compare(Compare::Eq, flags, zero);
+            state = state.into_iter().zip(identity).map(|(x, identity)| b.select(is_element, x, identity)).collect();
+        }
+        self.elements.insert((number, point.clone()), state.clone());
+        state
     }
 
     /// `states` merged from left to right.
@@ -142,63 +108,63 @@ impl<'e, 'a> Block<'e, 'a> {
         Some(smallvec![has_nan.map_or(extreme, |has_nan| b.select(has_nan, nan, extreme))])
     }
 
-    /// Makes the writes for the windows at `point`, whose offset along the results counts from the block's first.
-    pub fn write(&mut self, point: &Point, state: Option<Components>) {
+    /// Makes the writes for the windows of `row` at `point`, whose offset along the results counts from the block's
+    /// first.
+    pub fn write(&mut self, row: usize, point: &Point, state: Option<Components>) {
         let (sweep, state) = (self.sweep, state.unwrap_or_else(|| self.identity()));
-        self.emitter.positions[sweep.dim.result].local = Some(self.locals[0]);
+        let point = &self.rows.first.map_or(point.clone(), |(axis, _)| moved(point, axis, row));
+        let locals = || self.rows.first.into_iter().chain([(sweep.dim.result, self.locals[0])]);
+        locals().for_each(|(axis, local)| self.emitter.positions[axis].local = Some(local));
         self.emitter.scoped(|emitter| {
-            for (&id, value) in sweep.reduced.iter().zip(state) {
-                emitter.values.insert((id, point.clone()), value);
-                emitter.trail.push((id, point.clone()));
-            }
+            sweep.reduced.iter().zip(state).for_each(|(&id, value)| emitter.assume(id, point, value));
             // A write in place must follow every read of its position.
-            let values: Vec<Value> =
-                sweep.writes.iter().map(|it| emitter.stored(it.value, it.access.dtype, point)).collect();
+            let values: Vec<Value> = sweep.writes.iter().map(|write| emitter.value(write.value, point)).collect();
             for (write, value) in sweep.writes.iter().zip(values) {
-                emitter.write(&write.access, point, value, write.streaming);
+                emitter.store(&write.access, point, value, write.streaming);
             }
         });
-        self.emitter.positions[sweep.dim.result].local = None;
+        locals().for_each(|(axis, _)| self.emitter.positions[axis].local = None);
     }
 
     /// Reduces the block at `point` of another axis, along which the vectors run.
     pub fn reduce_across(mut self, point: &Point) {
-        let (Dim { result: axis, windows, .. }, mut known) = (self.sweep.dim, FxHashMap::default());
+        let (Dim { result: axis, windows, .. }, mut known) = (self.sweep.dim, Known::default());
         for result in self.results.clone() {
             let window = windows.region(result..result + 1);
-            let state = if windows.span == WindowSpan::Adaptive {
-                let taps = window.map(|at| self.window(&mut known, point, 0, at)).collect();
-                self.merge(taps)
-            } else {
-                self.window(&mut known, point, self.sweep.ladder.len() - 1, window.start)
-            };
-            self.write(&moved(point, axis, result - self.results.start), state);
+            for row in 0..self.rows() {
+                let state = if windows.span == WindowSpan::Adaptive {
+                    let taps = window.clone().map(|at| self.window(&mut known, point, (row, 0, at))).collect();
+                    self.merge(taps)
+                } else {
+                    self.window(&mut known, point, (row, self.sweep.ladder.len() - 1, window.start))
+                };
+                self.write(row, &moved(point, axis, result - self.results.start), state);
+            }
         }
     }
 
-    /// The state of the window of `rung` that starts at source position `at`.
-    fn window(&mut self, known: &mut Known<(usize, i64)>, point: &Point, rung: usize, at: i64) -> Option<Components> {
-        if let Some(state) = known.get(&(rung, at)) {
+    /// The state of the window of a rung that starts at a source position.
+    fn window(&mut self, known: &mut Known<Window>, point: &Point, (row, rung, at): Window) -> Option<Components> {
+        if let Some(state) = known.get(&(row, rung, at)) {
             return state.clone();
         }
         let state = if rung > 0 {
             let taps = self.sweep.ladder[rung].taps.iter();
-            let taps = taps.map(|&(lower, offset)| self.window(known, point, lower, at + offset as i64)).collect();
+            let taps =
+                taps.map(|&(lower, offset)| self.window(known, point, (row, lower, at + offset as i64))).collect();
             self.merge(taps)
         } else if (0..self.sweep.dim.windows.sources as i64).contains(&at) {
-            self.read(&moved(point, self.sweep.dim.source, (at - self.region.start.max(0)) as usize))
+            self.read(row, &moved(point, self.sweep.dim.source, (at - self.region.start.max(0)) as usize))
         } else {
             None
         };
-        known.insert((rung, at), state.clone());
+        known.insert((row, rung, at), state.clone());
         state
     }
 }
 
+/// A row of a block, a rung, and a source position.
+type Window = (usize, usize, i64);
+
 /// The states that the code so far has computed.
 pub(super) type Known<K> = FxHashMap<K, Option<Components>>;
-
-/// `point`, `offset` positions further along `axis`.
-pub(super) fn moved(point: &Point, axis: usize, offset: usize) -> Point {
-    Point { offsets: point.offsets.iter().copied().chain([(axis, offset)]).collect(), ..*point }
-}

@@ -7,22 +7,24 @@ use lanefold_graph::WindowSpan;
 use lanefold_kernel::{ANY_LANE, Builder, Value};
 use lanefold_plan::cpu::window::Dim;
 
-use super::block::{Block, Known, moved};
+use super::block::{Block, Known};
+use super::moved;
 use crate::emitter::Point;
 use crate::reducer::Components;
 use crate::shuffle::permute;
 
-/// Every `period`th window of a rung, from the one numbered `phase`.
+/// In one row of the block, every `period`th window of a rung, from the one numbered `phase`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Line {
+    row: usize,
     rung: usize,
     period: i64,
     phase: i64,
 }
 
 impl Line {
-    fn whole(rung: usize) -> Self {
-        Self { rung, period: 1, phase: 0 }
+    fn whole(row: usize, rung: usize) -> Self {
+        Self { row, rung, period: 1, phase: 0 }
     }
 }
 
@@ -53,12 +55,14 @@ pub(super) fn reduce(block: Block<'_, '_>) {
     let mut lines = Lines { block, lanes, channels, extents, known: Known::default() };
     for first in (0..elements).step_by(sweep.lanes) {
         let active = lanes.min(elements - first);
-        let state = match windows.span {
-            WindowSpan::Sliding { .. } => lines.vector(Line::whole(sweep.ladder.len() - 1), first / lanes),
-            WindowSpan::Adaptive => lines.adaptive(first..first + active),
-        };
-        let point = Point { active: active as usize, ..Point::origin() };
-        lines.block.write(&moved(&point, result, first as usize), state);
+        let point = moved(&Point { active: active as usize, ..Point::origin() }, result, first as usize);
+        for row in 0..lines.block.rows() {
+            let state = match windows.span {
+                WindowSpan::Sliding { .. } => lines.vector(Line::whole(row, sweep.ladder.len() - 1), first / lanes),
+                WindowSpan::Adaptive => lines.adaptive(row, first..first + active),
+            };
+            lines.block.write(row, &point, state);
+        }
     }
 }
 
@@ -74,7 +78,7 @@ impl Lines<'_, '_> {
         }
         let elements = number * lanes..(number + 1) * lanes;
         let state = if line.period > 1 {
-            let factor = if line.period % 2 == 0 { 2 } else { line.period };
+            let factor = if line.period % 2 == 0 && line.period <= 2 * lanes { 2 } else { line.period };
             let period = line.period / factor;
             let picked = |at: i64| (at / channels * factor + line.phase / period) * channels + at % channels;
             self.gather(Line { period, phase: line.phase % period, ..line }, elements.map(picked))
@@ -85,24 +89,24 @@ impl Lines<'_, '_> {
                 let first =
                     (self.extents[line.rung].0 + offset as i64 - self.extents[rung].0) / ladder[rung].step as i64;
                 let shifted = elements.clone().map(|at| at + first.div_euclid(period) * channels);
-                self.gather(Line { rung, period, phase: first.rem_euclid(period) }, shifted)
+                self.gather(Line { rung, period, phase: first.rem_euclid(period), ..line }, shifted)
             });
             let taps = taps.collect();
             self.block.merge(taps)
         } else {
-            self.read(elements.start)
+            self.read(line.row, elements.start)
         };
         self.known.insert((line, number), state.clone());
         state
     }
 
     /// The vector of the source that starts `offset` elements after the block's first.
-    fn read(&mut self, offset: i64) -> Option<Components> {
+    fn read(&mut self, row: usize, offset: i64) -> Option<Components> {
         let (dim, lanes) = (self.block.sweep.dim, self.lanes as u8);
         let sources = dim.windows.sources as i64;
         let active = self.lanes.min((sources - self.extents[0].0) * self.channels - offset) as u8;
         let point = Point { active: active.into(), ..Point::origin() };
-        let state = self.block.read(&moved(&point, dim.source, offset as usize))?;
+        let state = self.block.read(row, &moved(&point, dim.source, offset as usize))?;
         if active == lanes || self.block.region.end <= sources {
             return Some(state);
         }
@@ -112,7 +116,7 @@ impl Lines<'_, '_> {
     }
 
     /// The adaptive windows of these `elements` of the block's results.
-    fn adaptive(&mut self, elements: std::ops::Range<i64>) -> Option<Components> {
+    fn adaptive(&mut self, row: usize, elements: std::ops::Range<i64>) -> Option<Components> {
         let (Self { lanes, channels, .. }, windows) = (&*self, self.block.sweep.dim.windows);
         let (lanes, channels, first, origin) = (*lanes, *channels, self.block.results.start, self.extents[0].0);
         let taps = (0..windows.size() as i64).map(|tap| {
@@ -122,7 +126,7 @@ impl Lines<'_, '_> {
                 let is_inside = window.start + tap < window.end;
                 if is_inside { (window.start + tap - origin) * channels + at % channels } else { at % lanes - lanes }
             };
-            self.gather(Line::whole(0), elements.clone().map(picked))
+            self.gather(Line::whole(row, 0), elements.clone().map(picked))
         });
         let taps = taps.collect();
         self.block.merge(taps)

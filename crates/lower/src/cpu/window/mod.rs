@@ -2,33 +2,26 @@
 
 mod block;
 mod lanes;
+mod rows;
+mod scan;
 mod sweep;
 
 use lanefold_graph::WindowSpan;
 use lanefold_kernel::{Binary, Value};
 use lanefold_plan::Edge;
 use lanefold_plan::cpu::Nest;
-use lanefold_plan::cpu::window::{Dim, Part, WindowStage};
+use lanefold_plan::cpu::window::{Dim, WindowStage};
 use smallvec::{SmallVec, smallvec};
 
 use super::nest;
-use crate::emitter::{Emitter, Span};
+use crate::emitter::{Emitter, Point, Span};
 
 pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, stage: &'a WindowStage) {
     match *stage {
-        WindowStage::Region { dim, length, is_padded } => enter_region(emitter, dim, length, is_padded),
-        WindowStage::Over { axis, part, ref nest } => {
-            let (inside, zero) = (emitter.positions[axis].span.clone(), emitter.b.index(0));
-            let span = match part {
-                Part::Before => Span { start: zero, end: inside.start, lengths: smallvec![], ..inside },
-                Part::After(length) => {
-                    let end = emitter.parameter(length as i64);
-                    Span { start: inside.end, end, lengths: smallvec![], longest: length }
-                }
-                Part::Leading(length) => leading(emitter, length),
-            };
-            nest_within(emitter, axis, span, nest);
-        }
+        WindowStage::Region { dim, length } => enter_region(emitter, dim, length),
+        WindowStage::PaddedRegion(periods) => scan::enter_region(emitter, periods),
+        WindowStage::Fill(periods, ref nest) => scan::fill(emitter, periods, nest),
+        WindowStage::Scan(ref scan) => scan::lower(emitter, scan),
         WindowStage::EachWindow { ref outer, dim, ref nest } => each_window(emitter, outer, dim, nest),
         WindowStage::Sweep(ref sweep) => sweep::lower(emitter, sweep),
     }
@@ -70,29 +63,25 @@ fn position(emitter: &mut Emitter<'_>, axis: usize) -> Value {
     emitter.b.add(at.origin, at.local.expect("a loop has bound the axis"))
 }
 
-fn enter_region(emitter: &mut Emitter<'_>, dim: Dim, length: usize, is_padded: bool) {
-    let sources = emitter.group.axes[dim.source].extent;
-    if !is_padded && length == sources {
-        return;
-    }
+/// The first element of the source that the tile's results need, which may be padding.
+fn first_needed(emitter: &mut Emitter<'_>, dim: Dim) -> Value {
     let tile = emitter.b.index_op(Binary::Div, emitter.positions[dim.result].origin, dim.channels as i64);
     let first = edge_at(emitter, dim.windows.edges()[0], tile);
-    let first = emitter.b.index_op(Binary::Mul, first, dim.channels as i64);
-    let (origin, span) = if is_padded {
-        let ends = [0, sources].map(|end| {
-            let end = emitter.parameter(end as i64);
-            let local = emitter.b.sub(end, first);
-            clamped(emitter, local, length)
-        });
-        // A loop over cuts takes a span as long as its axis to start at the origin.
-        let known = emitter.b.known(first).filter(|_| emitter.group.cuts(dim.source).is_empty());
-        let inside = known.map(|first| length.saturating_sub(first.unsigned_abs() as usize).min(sources));
-        let lengths = inside.into_iter().filter(|&inside| inside > 0).collect();
-        (first, Span { start: ends[0], end: ends[1], lengths, longest: length })
-    } else {
-        (clamped(emitter, first, sources - length), leading(emitter, length))
-    };
-    (emitter.positions[dim.source].origin, emitter.positions[dim.source].span) = (origin, span);
+    emitter.b.index_op(Binary::Mul, first, dim.channels as i64)
+}
+
+fn enter_region(emitter: &mut Emitter<'_>, dim: Dim, length: usize) {
+    let sources = emitter.group.axes[dim.source].extent;
+    if length < sources {
+        let first = first_needed(emitter, dim);
+        emitter.positions[dim.source].origin = clamped(emitter, first, sources - length);
+        emitter.positions[dim.source].span = leading(emitter, length);
+    }
+}
+
+/// `point`, `offset` positions further along `axis`.
+fn moved(point: &Point, axis: usize, offset: usize) -> Point {
+    Point { offsets: point.offsets.iter().copied().chain([(axis, offset)]).collect(), ..*point }
 }
 
 /// Runs `body` at each position of `axis`.

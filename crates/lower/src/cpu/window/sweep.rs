@@ -5,7 +5,8 @@ use lanefold_kernel::{Binary, Compare, Condition};
 use lanefold_plan::cpu::window::Sweep;
 use lanefold_plan::{AxisSet, ExprId};
 
-use super::block::{Block, Place};
+use super::block::Block;
+use super::rows::{Place, for_rows};
 use super::{for_each, lanes};
 use crate::emitter::{Emitter, Lanes, Point};
 use crate::loops::step_points;
@@ -13,32 +14,44 @@ use crate::loops::step_points;
 pub(super) fn lower(emitter: &mut Emitter<'_>, sweep: &Sweep) {
     let roots: Vec<ExprId> = sweep.source.iter().copied().chain(sweep.writes.iter().map(|it| it.value)).collect();
     emitter.vector = (sweep.lanes > 1).then_some(Lanes { axis: sweep.axes[sweep.axes.len() - 1], count: sweep.lanes });
-    emitter.unrolled = AxisSet::of(sweep.dim.source) | AxisSet::of(sweep.dim.result);
-    loops(emitter, sweep, &roots, &sweep.axes, None);
+    emitter.unrolled =
+        sweep.folded.last().into_iter().chain([&sweep.dim]).flat_map(|it| [it.source, it.result]).collect();
+    loops(emitter, sweep, &roots, &sweep.axes, Places::default());
     (emitter.vector, emitter.unrolled) = (None, AxisSet::default());
 }
 
-/// The loops over `axes`, inside the one that has chosen the block at `place`, if that is open.
-fn loops(emitter: &mut Emitter<'_>, sweep: &Sweep, roots: &[ExprId], axes: &[usize], place: Option<&Place>) {
+/// The blocks that the open loops have chosen, along the swept axis and along the last folded one.
+#[derive(Clone, Copy, Default)]
+struct Places<'p> {
+    block: Option<&'p Place>,
+    rows: Option<&'p Place>,
+}
+
+fn loops(emitter: &mut Emitter<'_>, sweep: &Sweep, roots: &[ExprId], axes: &[usize], places: Places<'_>) {
     let origin = [Point::origin()];
     emitter.hoist(roots, &origin);
-    match (axes, place) {
+    match (axes, places.block) {
         (&[axis, ref inner @ ..], _) if axis == sweep.dim.result => {
-            for_blocks(emitter, sweep, &mut |emitter, place| loops(emitter, sweep, roots, inner, Some(place)));
+            for_blocks(emitter, sweep, &mut |emitter, block| {
+                loops(emitter, sweep, roots, inner, Places { block: Some(block), ..places });
+            })
         }
-        (&[], Some(place)) => lanes::reduce(Block::new(emitter, sweep, place)),
-        (&[axis], Some(place)) => {
+        (&[], Some(block)) => lanes::reduce(Block::new(emitter, sweep, block, places.rows)),
+        (&[axis], Some(block)) => {
             emitter.for_vectors(axis, (sweep.lanes, sweep.unroll), &[], Vec::new(), &mut |emitter, steps, state| {
                 for point in step_points(&origin, axis, sweep.lanes > 1, steps) {
                     emitter.hoist(roots, std::slice::from_ref(&point));
-                    Block::new(emitter, sweep, place).reduce_across(&point);
+                    Block::new(emitter, sweep, block, places.rows).reduce_across(&point);
                 }
                 state
             });
         }
-        (&[axis, ref inner @ ..], _) => {
-            for_each(emitter, axis, &mut |emitter| loops(emitter, sweep, roots, inner, place))
-        }
+        (&[axis, ref inner @ ..], _) => match sweep.folded.last().filter(|dim| dim.result == axis && sweep.rows > 1) {
+            Some(&dim) => for_rows(emitter, dim, sweep.rows, &mut |emitter, rows| {
+                loops(emitter, sweep, roots, inner, Places { rows, ..places });
+            }),
+            None => for_each(emitter, axis, &mut |emitter| loops(emitter, sweep, roots, inner, places)),
+        },
         (&[], None) => unreachable!("the axes of a sweep include its results"),
     }
 }

@@ -9,6 +9,8 @@ use crate::Windows;
 
 /// The most shorter windows that one rung merges.
 const MAX_RADIX: usize = 8;
+/// A rung ties up registers, which is worth this share of an instruction.
+const RUNG_COST: f64 = 0.25;
 
 /// Windows of one length. The first rung of a ladder is the source's elements, and the last is the result.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,17 +21,6 @@ pub struct Rung {
     pub reach: usize,
     /// Later rungs need its windows only this many positions apart.
     pub step: usize,
-}
-
-/// Where the windows of a rung are kept.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Home {
-    /// Each in a register of its own.
-    Registers,
-    /// Side by side in the lanes of registers.
-    Lanes,
-    /// In scratch, at every position.
-    Scratch,
 }
 
 /// How a window is made of shorter ones of `size` elements.
@@ -50,7 +41,8 @@ impl Division {
 }
 
 struct Search {
-    home: Home,
+    /// Whether neighbouring windows are in the lanes of one register, rather than each in its own.
+    is_along_lanes: bool,
     dilation: usize,
     is_idempotent: bool,
     /// The cheapest way to windows of a size at a step, with its instructions for each source position.
@@ -74,21 +66,18 @@ impl Search {
         if let Some(best) = self.best.get(&(size, step)) {
             return best.0;
         }
-        let is_direct_allowed = self.home != Home::Scratch || size <= MAX_RADIX;
         let shorter = (2..=MAX_RADIX).flat_map(|radix| [size / radix, size.div_ceil(radix)]).filter(|&it| it > 1);
         let mut best = (f64::INFINITY, Division { size: 1, overlaps: false });
-        for lower in is_direct_allowed.then_some(1).into_iter().chain(shorter) {
+        for lower in [1].into_iter().chain(shorter) {
             let may_overlap = self.is_idempotent && !size.is_multiple_of(lower);
             for overlaps in [false].into_iter().chain(may_overlap.then_some(true)) {
                 let division = Division { size: lower, overlaps };
                 let ((shorter, singles), lower_step) = (division.offsets(size), self.lower_step(size, step, division));
                 let merges = (shorter.count() + singles.len() - 1) as f64;
-                let own = match self.home {
-                    Home::Registers => merges + 0.25,
-                    // Each halving of the step shuffles all of the lower rung.
-                    Home::Lanes => merges + 0.25 + (step / lower_step * (step / lower_step).ilog2() as usize) as f64,
-                    Home::Scratch => merges + 3.0,
-                };
+                // Each halving of the step shuffles all of the lower rung.
+                let thinning = step / lower_step;
+                let shuffles = if self.is_along_lanes { thinning * thinning.ilog2() as usize } else { 0 };
+                let own = merges + shuffles as f64 + RUNG_COST;
                 let cost = own / step as f64 + self.cost(lower, lower_step);
                 if cost < best.0 {
                     best = (cost, division);
@@ -101,10 +90,9 @@ impl Search {
 }
 
 /// The rungs that reach the sliding `windows` in the fewest instructions.
-pub(super) fn ladder(windows: Windows, is_idempotent: bool, home: Home) -> Vec<Rung> {
-    let (mut size, dilation) = (windows.size(), windows.dilation());
-    let mut step = if home == Home::Scratch { 1 } else { windows.stride() };
-    let mut search = Search { home, dilation, is_idempotent, best: FxHashMap::default() };
+pub(super) fn ladder(windows: Windows, is_idempotent: bool, is_along_lanes: bool) -> Vec<Rung> {
+    let (mut size, mut step, dilation) = (windows.size(), windows.stride(), windows.dilation());
+    let mut search = Search { is_along_lanes, dilation, is_idempotent, best: FxHashMap::default() };
     search.cost(size, step);
     let mut descent = Vec::new();
     while size > 1 || descent.is_empty() {

@@ -4,21 +4,29 @@
 
 use lanefold_graph::WindowSpan;
 
-use super::ladder::{Home, Rung, ladder};
+use super::blocks::block_across;
+use super::crowding::{WAYS, lines_read};
+use super::ladder::{Rung, ladder};
 use super::pooling::Pooling;
-use super::stage::{Dim, is_idempotent};
+use super::stage::{Dim, Periods, is_idempotent};
 use super::state::State;
 use crate::cpu::MAX_SHUFFLED_STRIDE;
-use crate::{Access, Cpu, ExprId, Role, Windows};
+use crate::{Access, Cpu, Role, Windows};
 
 /// The longest window that is unrolled across vectors, and along them.
 const MAX_SWEPT_SIZE: [usize; 2] = [32, 64];
+/// The most vectors that a window unrolled along them may span.
+const MAX_SWEPT_VECTORS: usize = 5;
+/// The most instructions of a producer or an epilogue that a sweep unrolls.
+const MAX_UNROLLED_COST: usize = 16;
 /// The most vectors of results that have code of their own, because they meet padding or are adaptive.
 const MAX_SPECIAL_VECTORS: usize = 96;
 /// The most taps of outer axes that are merged as an element is read; each takes a register for its address.
 const MAX_FOLDED_TAPS: usize = 9;
 /// The instructions that a vector's trip through scratch is worth.
 const SCRATCH_COST: usize = 8;
+/// The instructions that a scan takes for each vector, with the stages before and after it.
+const SCAN_COST: usize = 16;
 /// The instructions that start the loop over one window, and that merge the lanes of a vector.
 const WINDOW_COST: usize = 6;
 const ACROSS_LANES_COST: usize = 30;
@@ -30,16 +38,60 @@ pub(super) enum Method {
     Sweep,
     /// By a loop over each window.
     EachWindow,
-    /// By passes over scratch that widen every window several times over.
-    Widen,
+    /// By a scan over elements that are a short window apart, and then a sweep with that short window.
+    Scan,
 }
 
 /// The reduction of one axis, and of any others that are folded into it.
 pub(super) struct Pass {
     pub dim: Dim,
     pub method: Method,
-    pub ladder: Vec<Rung>,
+    /// The windows that a sweep takes: those of `dim`, or what a scan leaves to do.
+    pub swept: Swept,
+    /// The end of each window that a scan does not reach, if no element may be taken twice.
+    pub rest: Option<Swept>,
+    /// The rows of a period, and the positions in each, if there is a scan.
+    pub period: (usize, usize),
     pub folded: Vec<Dim>,
+}
+
+/// Short windows, and how they are built up.
+pub(super) struct Swept {
+    pub windows: Windows,
+    pub ladder: Vec<Rung>,
+}
+
+impl Pass {
+    /// `along` has the lanes and the channels, if vectors run along `dim`.
+    fn new(dim: Dim, along: Option<(usize, usize)>, is_idempotent: bool) -> Self {
+        let (windows, method) = (dim.windows, method(dim.windows, along));
+        let swept = |windows: Windows| {
+            let has_ladder = method != Method::EachWindow && windows.span != WindowSpan::Adaptive;
+            Swept { windows, ladder: if has_ladder { ladder(windows, is_idempotent, along.is_some()) } else { vec![] } }
+        };
+        if method != Method::Scan {
+            return Self { dim, method, swept: swept(windows), rest: None, period: (1, 1), folded: Vec::new() };
+        }
+        // A scan's rows are whole vectors.
+        let (size, row) = (windows.size(), along.map_or(1, |along| along.0).min(windows.size()));
+        let in_scratch = |size: usize| {
+            let span = WindowSpan::Sliding { size, stride: windows.stride(), dilation: windows.dilation(), padding: 0 };
+            swept(Windows { span, sources: windows.region_length(windows.results) + row, ..windows })
+        };
+        let (short, rest) = if is_idempotent { (row + size % row, 0) } else { (row, size % row) };
+        let (period, rest) = ((size / row, row * windows.dilation()), (rest > 0).then(|| in_scratch(rest)));
+        Self { dim, method, swept: in_scratch(short), rest, period, folded: Vec::new() }
+    }
+
+    /// Whether an element takes part in more than a few merges.
+    pub fn merges_often(&self) -> bool {
+        self.method == Method::Scan || self.dim.windows.size() > 3 * self.dim.windows.stride()
+    }
+
+    /// How a scan divides the source, if there is one.
+    pub fn periods(&self) -> Option<Periods> {
+        (self.method == Method::Scan).then_some(Periods { dim: self.dim, count: self.period.0, step: self.period.1 })
+    }
 }
 
 pub(super) struct Passes {
@@ -49,18 +101,10 @@ pub(super) struct Passes {
     pub passes: Vec<Pass>,
     /// Whether the last axis is a few channels that the windowed axis before it should absorb.
     pub has_few_channels: bool,
-}
-
-/// The instructions that one vector of `exprs` takes.
-pub(super) fn cost(pooling: &Pooling, exprs: &[ExprId]) -> usize {
-    let exprs = exprs.iter().filter(|&&id| id != pooling.window);
-    exprs.map(|&id| pooling.group.exprs[id].kind.cost()).sum()
-}
-
-/// The largest read of the source.
-pub(super) fn main_read(pooling: &Pooling) -> Option<&Access> {
-    let reads = pooling.producer().into_iter().filter_map(|id| pooling.group.exprs.access(id));
-    reads.max_by_key(|access| pooling.group.bytes(access))
+    /// Whether the source is computed into scratch before the first pass.
+    pub stages_source: bool,
+    /// Whether the last pass leaves its results in scratch.
+    pub stages_epilogue: bool,
 }
 
 impl Passes {
@@ -70,8 +114,9 @@ impl Passes {
         let has_few_channels = match order[..] {
             [.., outer, last] if pooling.dim(last).is_none() && pooling.group.axes[last].extent < lanes => {
                 pooling.dim(outer).is_some_and(|dim| {
-                    let method = method(dim.windows, Some((lanes, pooling.group.axes[last].extent)));
-                    (method == Method::Sweep || method == Method::Widen && dim.windows.stride() == 1)
+                    let can_share_lanes = pooling.group.axes[last].extent * dim.windows.stride() <= 4 * lanes;
+                    can_share_lanes
+                        && method(dim.windows, Some((lanes, pooling.group.axes[last].extent))) != Method::EachWindow
                         && pooling.can_absorb_channels(dim, last)
                 })
             }
@@ -92,18 +137,18 @@ impl Passes {
                 inner.folded.insert(0, dim);
                 continue;
             }
-            let method = method(dim.windows, (dim.result == vector).then_some((lanes, channels)));
-            let home = match method {
-                _ if dim.windows.span == WindowSpan::Adaptive => None,
-                Method::Sweep => Some(if dim.result == vector { Home::Lanes } else { Home::Registers }),
-                Method::Widen => Some(Home::Scratch),
-                Method::EachWindow => None,
-            };
-            let ladder = home.map(|home| ladder(dim.windows, is_idempotent(pooling.reducer), home));
-            passes.push(Pass { dim, method, ladder: ladder.unwrap_or_default(), folded: Vec::new() });
+            passes.push(Pass::new(
+                dim,
+                (dim.result == vector).then_some((lanes, channels)),
+                is_idempotent(pooling.reducer),
+            ));
         }
         passes.reverse();
-        Self { order, passes, has_few_channels }
+        // Positions have 64 bits, which would halve the lanes of the last pass.
+        let stages_epilogue = passes[passes.len() - 1].method == Method::EachWindow
+            || pooling.reducer.gives_positions()
+            || pooling.cost(&pooling.epilogue()) > MAX_UNROLLED_COST;
+        Self { order, has_few_channels, stages_source: stages_source(pooling, &passes[0]), stages_epilogue, passes }
     }
 
     /// The kept axis that vectors run along.
@@ -116,13 +161,6 @@ impl Passes {
         self.passes.iter().find(|pass| pass.dim.result == axis)
     }
 
-    /// Whether an element takes part in more than a few merges.
-    pub fn merges_often(&self) -> bool {
-        self.passes
-            .iter()
-            .any(|pass| pass.method == Method::Widen || pass.dim.windows.size() > 3 * pass.dim.windows.stride())
-    }
-
     /// Makes the windowed axis before the last absorb that one.
     pub fn absorb_channels(&mut self, pooling: &mut Pooling) {
         let (channels, last) = (self.vector(), self.passes.len() - 1);
@@ -133,7 +171,7 @@ impl Passes {
 
 /// The kept axes, by falling stride in the source or else in the result.
 fn memory_order(pooling: &Pooling) -> Vec<usize> {
-    let (read, written) = (main_read(pooling), &pooling.group.stores[0].access);
+    let (read, written) = (pooling.main_read(), &pooling.group.stores[0].access);
     let mut order: Vec<usize> = pooling.group.axes_of(Role::Kept).iter().collect();
     order.sort_by_key(|&axis| {
         let strides = [read.map_or(0, |read| read.stride(pooling.source_axis(axis))), written.stride(axis)];
@@ -147,7 +185,7 @@ fn vector_cost(pooling: &Pooling, axis: usize, lanes: usize) -> f64 {
     let (group, source) = (&pooling.group, pooling.source_axis(axis));
     let waste = |axis: usize| group.axes[axis].extent.next_multiple_of(lanes) as f64 / group.axes[axis].extent as f64;
     let elements = |access: &Access, axis| access.stride(axis).unsigned_abs() as usize / access.dtype.bytes();
-    let reading = main_read(pooling).map_or(0, |read| match elements(read, source) {
+    let reading = pooling.main_read().map_or(0, |read| match elements(read, source) {
         step @ ..=MAX_SHUFFLED_STRIDE => 2 * step,
         _ => 3 * lanes,
     });
@@ -168,15 +206,14 @@ fn method(windows: Windows, along: Option<(usize, usize)>) -> Method {
         return if code <= MAX_SPECIAL_VECTORS { Method::Sweep } else { Method::EachWindow };
     }
     let is_short = size <= MAX_SWEPT_SIZE[usize::from(along.is_some())]
-        && (along.is_none() || vectors(size) <= 8 && windows.stride() <= 4 * lanes);
+        && (along.is_none() || vectors(size) <= MAX_SWEPT_VECTORS && windows.stride() <= 4 * lanes);
     if is_short && (windows.results - windows.interior().len()) * channels <= MAX_SPECIAL_VECTORS {
         return Method::Sweep;
     }
     let each = vectors(size) + if along.is_some() { ACROSS_LANES_COST } else { WINDOW_COST };
-    let widening =
-        vectors(windows.region_length(windows.results)).saturating_mul(2 * size.ilog2() as usize + SCRATCH_COST);
-    let can_loop = windows.dilation() == 1 && channels == 1;
-    if can_loop && windows.results.saturating_mul(each) <= widening { Method::EachWindow } else { Method::Widen }
+    let scanning = vectors(windows.region_length(windows.results)).saturating_mul(SCAN_COST);
+    let is_looping_cheaper = windows.results.saturating_mul(each) <= scanning;
+    if windows.dilation() == 1 && is_looping_cheaper { Method::EachWindow } else { Method::Scan }
 }
 
 /// Whether `inner` should take all the taps of `dim` for each element that it reads, and so save a pass.
@@ -185,13 +222,30 @@ fn can_fold(pooling: &Pooling, dim: Dim, inner: &Pass) -> bool {
     let taps = all().map(Windows::size).fold(1, usize::saturating_mul);
     let distinct: usize = all().map(|it| it.size().min(it.stride())).fold(1, usize::saturating_mul);
     let entering = match pooling.group.exprs[pooling.source].dtype.is_float() {
-        _ if pooling.reducer.gives_positions() => 12,
-        true if State::bytes(pooling) == 2 || inner.dim.windows.size() > 3 * inner.dim.windows.stride() => 2,
+        _ if pooling.reducer.gives_positions() => State::RANK_COST,
+        true if State::bytes(pooling) == 2 || inner.merges_often() => State::KEY_COST,
         _ => 0,
     };
-    let each_tap = cost(pooling, &pooling.producer()) + entering + 1;
+    let each_tap = pooling.cost(&pooling.producer()) + entering;
+    // A line that the cache drops matters less if it would hardly be read again.
+    let room = if dim.windows.overlap() >= dim.windows.stride() { WAYS } else { 2 * WAYS };
+    let window: Vec<_> = inner.folded.iter().chain([&dim, &inner.dim]).map(|&dim| (dim, 1)).collect();
     inner.method == Method::Sweep
         && dim.windows.span != WindowSpan::Adaptive
         && taps <= MAX_FOLDED_TAPS
         && (taps - distinct) * each_tap <= SCRATCH_COST * distinct
+        && lines_read(pooling, &window) <= room
+}
+
+/// Whether the source is computed into scratch before the `first` pass.
+fn stages_source(pooling: &Pooling, first: &Pass) -> bool {
+    if first.method != Method::Sweep {
+        return first.method == Method::Scan;
+    }
+    // Overlapping windows need a long block, which only scratch keeps in the cache if its elements are pages apart.
+    let windows = first.dim.windows;
+    let is_long = first.folded.is_empty() && windows.overlap() > 0 && windows.span != WindowSpan::Adaptive;
+    is_long && lines_read(pooling, &[(first.dim, block_across(windows))]) > WAYS + WAYS / 2
+        || pooling.has_cuts()
+        || pooling.cost(&pooling.producer()) > MAX_UNROLLED_COST
 }

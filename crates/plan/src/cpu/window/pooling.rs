@@ -4,7 +4,7 @@ use lanefold_graph::{Affine, Reducer, WindowSpan};
 use rustc_hash::FxHashMap;
 
 use super::stage::Dim;
-use crate::{Access, ExprId, Group, Kind, Operands, Windows};
+use crate::{Access, Cpu, ExprId, Group, Kind, Operands, Windows};
 
 /// A group, with its window reduction picked out.
 pub(super) struct Pooling {
@@ -51,6 +51,24 @@ impl Pooling {
     /// What the stores make of the reduction.
     pub fn epilogue(&self) -> Vec<ExprId> {
         self.group.exprs.needed(self.group.stores.iter().map(|store| store.value), |id| id == self.window)
+    }
+
+    /// The instructions that one vector of `exprs` takes, apart from the reduction.
+    pub fn cost(&self, exprs: &[ExprId]) -> usize {
+        exprs.iter().filter(|&&id| id != self.window).map(|&id| self.group.exprs[id].kind.cost()).sum()
+    }
+
+    /// The largest read of the source.
+    pub fn main_read(&self) -> Option<&Access> {
+        let reads = self.producer().into_iter().filter_map(|id| self.group.exprs.access(id));
+        reads.max_by_key(|access| self.group.bytes(access))
+    }
+
+    /// Whether the tensors are too large to stay in the last-level cache from one call to the next.
+    pub fn outgrows(&self, cpu: &Cpu) -> bool {
+        let producer = self.producer().into_iter().filter_map(|id| self.group.exprs.access(id));
+        let accesses = producer.chain(self.group.stores.iter().map(|store| &store.access));
+        accesses.map(|access| self.group.bytes(access)).fold(0, usize::saturating_add) > cpu.l3_bytes * 3 / 4
     }
 
     /// Whether the source is computed in different ways in different places.

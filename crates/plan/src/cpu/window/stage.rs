@@ -6,7 +6,7 @@ use lanefold_graph::{DType, Reducer, Scalar};
 
 use super::ladder::Rung;
 use crate::cpu::{Nest, Stage, Write};
-use crate::{AxisSet, ExprId, Windows};
+use crate::{Access, AxisSet, ExprId, Windows};
 
 /// A windowed axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,25 +25,20 @@ pub struct Dim {
 /// A step of a tile's work that only window reductions have.
 #[derive(Clone, Debug)]
 pub enum WindowStage {
-    /// Narrows a source axis, for all later stages, to the region that the tile's results need.
+    /// Narrows a source axis, for all later stages, to the region that the tile's results need. It is moved to lie
+    /// inside the source, so that it has the same length in every tile.
     Region {
         /// The axes.
         dim: Dim,
         /// The elements of the region.
         length: usize,
-        /// Whether the region includes padding, though stages visit only the rest. If not, it is moved to lie inside
-        /// the source, so that every tile has the same length.
-        is_padded: bool,
     },
-    /// Runs a nest over another part of a padded region.
-    Over {
-        /// The source axis.
-        axis: usize,
-        /// Which part.
-        part: Part,
-        /// What runs.
-        nest: Nest,
-    },
+    /// Narrows a source axis likewise, but puts its origin where scratch has room for the padding.
+    PaddedRegion(Periods),
+    /// Runs a nest over the padding of such a region.
+    Fill(Periods, Nest),
+    /// Reduces long windows by running merges.
+    Scan(Scan),
     /// Runs a reducing nest over each window in turn.
     EachWindow {
         /// The loops outside the one over the results.
@@ -57,15 +52,41 @@ pub enum WindowStage {
     Sweep(Sweep),
 }
 
-/// A part of a padded region.
+/// A source axis, divided into periods of `count` rows of `step` positions from the start of its padding.
+#[allow(missing_docs)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    /// The padding before the source.
-    Before,
-    /// The padding after the source, in a region of this length.
-    After(usize),
-    /// This many elements from the start.
-    Leading(usize),
+pub struct Periods {
+    pub dim: Dim,
+    pub step: usize,
+    pub count: usize,
+}
+
+impl Periods {
+    /// The positions in one period.
+    pub fn length(self) -> usize {
+        self.step * self.count
+    }
+}
+
+/// A pass that merges, from each position of a padded region, one period's worth of elements that are a row apart.
+///
+/// Such a window is the end of one period and the start of the next, so it takes three merges whatever its length.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    /// The loops, outermost first. Vectors run along the last, which may be the source axis.
+    pub axes: Vec<usize>,
+    /// Elements in a vector.
+    pub lanes: usize,
+    /// Vectors in one trip.
+    pub unroll: usize,
+    /// The axis.
+    pub periods: Periods,
+    /// How states are combined.
+    pub monoid: Monoid,
+    /// The components of the elements' states.
+    pub elements: Vec<Access>,
+    /// The components of the windows' states.
+    pub windows: Vec<Access>,
 }
 
 /// A pass that unrolls a block of results along one axis, so that their windows share loads and partial results.
@@ -86,6 +107,8 @@ pub struct Sweep {
     pub ladder: Vec<Rung>,
     /// Outer axes whose few taps are merged as each element is read.
     pub folded: Vec<Dim>,
+    /// Results of the last folded axis in a block, wherever their windows meet no padding.
+    pub rows: usize,
     /// How states are combined.
     pub monoid: Monoid,
     /// The components of the state of one element.
@@ -94,6 +117,8 @@ pub struct Sweep {
     pub reduced: Vec<ExprId>,
     /// Written for every window.
     pub writes: Vec<Write>,
+    /// What is fetched into the cache at every element of the source, for later.
+    pub prefetches: Vec<Access>,
 }
 
 /// The states of a window reduction, and their merge.
@@ -122,10 +147,11 @@ impl Display for WindowStage {
         let shown = |nest: &Nest| Stage::Nest(nest.clone());
         match self {
             Self::Region { dim, length, .. } => write!(f, "narrow i{} to a region of {length}", dim.source),
-            Self::Over { axis, part: Part::Leading(length), nest } => {
-                write!(f, "widen windows at {length} places of i{axis}: {}", shown(nest))
+            Self::PaddedRegion(it) => write!(f, "narrow i{} to whole periods of {}", it.dim.source, it.length()),
+            Self::Fill(it, nest) => write!(f, "fill the padding of i{}: {}", it.dim.source, shown(nest)),
+            Self::Scan(Scan { periods: Periods { dim, step, count }, windows, .. }) => {
+                write!(f, "scan i{} both ways, {count} elements {step} apart, into {}", dim.source, windows[0])
             }
-            Self::Over { axis, nest, .. } => write!(f, "fill one end of i{axis}: {}", shown(nest)),
             Self::EachWindow { dim, nest, .. } => write!(f, "for each window of i{}: {}", dim.source, shown(nest)),
             Self::Sweep(sweep) => {
                 let axes: AxisSet = sweep.folded.iter().chain([&sweep.dim]).map(|dim| dim.source).collect();

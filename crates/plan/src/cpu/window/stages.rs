@@ -1,58 +1,76 @@
 //! Turns passes into stages, with scratch for the states that go from one to the next.
 
-use lanefold_graph::{Affine, DType};
+use lanefold_graph::{Affine, DType, Reducer, ScalarOp};
 
-use super::passes::{Method, Pass, Passes};
+use super::Vectors;
+use super::passes::{Method, Pass, Passes, Swept};
 use super::pooling::Pooling;
-use super::stage::{Dim, Part, Sweep, WindowStage};
+use super::stage::{Dim, Scan, Sweep, WindowStage};
 use super::state::State;
 use super::tiles::Tiling;
 use crate::cpu::{Launch, Loop, Nest, Stage, Write, vector};
-use crate::{Access, AxisSet, Combine, Cpu, ExprId, Kind, Memory, Reduction, Store};
+use crate::{Access, AxisSet, Buffers, Combine, Cpu, ExprId, Kind, Memory, Reduction, Store};
 
 /// The vectors in one trip of a nest, which hide the latency of a merge.
 const UNROLL: usize = 4;
+/// How far ahead a stream is prefetched.
+const PREFETCH_BYTES: usize = 4096;
+/// The most lines that may be partly written by streaming stores at once.
+const STREAMS: usize = 4;
 
 /// The stages so far.
-pub(super) struct Stager<'a> {
-    pub pooling: &'a mut Pooling,
-    pub passes: &'a Passes,
-    pub state: &'a State,
-    pub tiling: &'a Tiling,
-    pub cpu: &'a Cpu,
-    /// The most elements in a vector.
-    pub lanes: usize,
-    /// Vectors in a trip, if that is forced.
-    pub unroll: Option<usize>,
+struct Stager<'a> {
+    pooling: &'a mut Pooling,
+    passes: &'a Passes,
+    tiling: &'a Tiling,
+    vectors: Vectors,
+    cpu: &'a Cpu,
+    buffers: &'a Buffers,
+    state: State,
     /// The axes of the latest states, outermost first: source axes give way to their results pass by pass.
-    pub axes: Vec<usize>,
-    pub launch: Launch,
+    axes: Vec<usize>,
+    launch: Launch,
+}
+
+pub(super) fn build(
+    pooling: &mut Pooling,
+    passes: &Passes,
+    tiling: &Tiling,
+    vectors: Vectors,
+    cpu: &Cpu,
+    buffers: &Buffers,
+) -> Launch {
+    let state = State::new(pooling, passes.passes.iter().any(Pass::merges_often));
+    let axes = passes.order.iter().map(|&axis| pooling.source_axis(axis)).collect();
+    let launch = Launch { grid: tiling.grid.clone(), tiles_per_task: tiling.tiles_per_task, ..Launch::default() };
+    Stager { pooling, passes, tiling, vectors, cpu, buffers, state, axes, launch }.run()
 }
 
 impl Stager<'_> {
-    /// Adds every stage. The source and the epilogue have their own if they are to be `staged`.
-    pub fn run(mut self, [stages_source, stages_epilogue]: [bool; 2]) -> Launch {
+    fn run(mut self) -> Launch {
         for &dim in &self.pooling.dims {
-            let is_padded = self.passes.along(dim.result).is_some_and(|pass| pass.method == Method::Widen);
-            let region = WindowStage::Region { dim, length: self.tiling.tile[dim.source], is_padded };
-            self.launch.stages.push(Stage::Window(region));
+            let periods = self.passes.along(dim.result).and_then(Pass::periods);
+            let region = WindowStage::Region { dim, length: self.tiling.tile[dim.source] };
+            self.launch.stages.push(Stage::Window(periods.map_or(region, WindowStage::PaddedRegion)));
         }
         let mut states = self.state.source.clone();
-        if stages_source {
+        if self.passes.stages_source {
             let homes = self.scratch();
-            let nest = self.nest(stores(&homes, &states));
+            let nest = Nest { prefetches: self.prefetches(&states), ..self.nest(stores(&homes, &states)) };
             self.launch.stages.push(Stage::Nest(nest));
             states = self.read(&homes);
         }
         for (number, pass) in self.passes.passes.iter().enumerate() {
-            let is_last = number + 1 == self.passes.passes.len() && !stages_epilogue;
-            let read = match pass.method {
-                Method::Sweep => self.sweep(pass, self.tiling.blocks[number], states, is_last),
-                Method::EachWindow => Some(self.each_window(pass.dim, &states)),
-                Method::Widen => self.widen(pass, &states, is_last),
+            let is_last = number + 1 == self.passes.passes.len() && !self.passes.stages_epilogue;
+            let block = self.tiling.blocks[number];
+            states = match pass.method {
+                Method::Sweep => self.sweep(pass, &pass.swept, block, states, None, is_last),
+                Method::EachWindow => self.each_window(pass.dim, &states),
+                Method::Scan => self.scan(pass, block, &states, is_last),
             };
-            let Some(read) = read else { return self.launch };
-            states = read;
+            if is_last {
+                return self.launch;
+            }
         }
         let stores = self.state.finish(self.pooling, &states);
         let nest = self.nest(stores);
@@ -60,32 +78,56 @@ impl Stager<'_> {
         self.launch
     }
 
-    /// Like the other passes, it returns the reads of the states that it leaves, unless it has made the group's stores.
-    fn sweep(&mut self, pass: &Pass, block: usize, source: Vec<ExprId>, is_last: bool) -> Option<Vec<ExprId>> {
+    /// Like the other passes, it returns the reads of the states that it leaves. The `rest` of each window is merged
+    /// in, and if it `is_last` it makes the group's stores.
+    fn sweep(
+        &mut self,
+        pass: &Pass,
+        swept: &Swept,
+        [block, rows]: [usize; 2],
+        source: Vec<ExprId>,
+        rest: Option<ExprId>,
+        is_last: bool,
+    ) -> Vec<ExprId> {
         let source_lanes = self.lanes(&source, &[], self.vector());
+        let prefetches = self.prefetches(&source);
         pass.folded.iter().chain([&pass.dim]).for_each(|&dim| self.reduce_axis(dim));
         let homes = if is_last { self.layouts().0 } else { self.scratch() };
         let reduced = self.read(&homes);
-        let stores = if is_last { self.state.finish(self.pooling, &reduced) } else { stores(&homes, &reduced) };
+        let op = if self.state.monoid.reducer == Reducer::Sum { ScalarOp::Add } else { ScalarOp::Mul };
+        let merged = rest.map(|rest| vec![self.pooling.group.exprs.map(op, &[reduced[0], rest], homes[0].dtype)]);
+        let whole = merged.as_ref().unwrap_or(&reduced);
+        let stores = if is_last { self.state.finish(self.pooling, whole) } else { stores(&homes, whole) };
         let mut longest = self.tiling.tile[self.vector()];
         if self.vector() == pass.dim.result {
             longest = longest.max(self.tiling.tile[pass.dim.source]);
         }
         let lanes = source_lanes.min(self.lanes(&reduced, &stores, self.vector())).min(longest.next_power_of_two());
+        // Lines are finished one after another only if a block is a few short runs, in one row.
+        let is_along = self.vector() == pass.dim.result;
+        let block_elements = if is_along { block * pass.dim.channels } else { lanes };
+        let can_stream = rows == 1
+            && (is_along || block <= STREAMS)
+            && (block_elements.is_multiple_of(lanes) || block == pass.dim.windows.results);
+        let write =
+            |Store { access, value }| Write { streaming: can_stream && self.streams(&access, lanes), access, value };
+        let writes = stores.into_iter().map(write).collect();
         self.launch.stages.push(Stage::Window(WindowStage::Sweep(Sweep {
             axes: self.axes.clone(),
             lanes,
-            unroll: self.unroll.unwrap_or(1),
-            dim: pass.dim,
+            unroll: self.vectors.unroll.unwrap_or(1),
+            dim: Dim { windows: swept.windows, ..pass.dim },
             block,
-            ladder: pass.ladder.clone(),
+            rows,
+            prefetches,
+            ladder: swept.ladder.clone(),
             folded: pass.folded.clone(),
             monoid: self.state.monoid.clone(),
             source,
             reduced: reduced.clone(),
-            writes: stores.into_iter().map(write).collect(),
+            writes,
         })));
-        (!is_last).then_some(reduced)
+        reduced
     }
 
     fn each_window(&mut self, dim: Dim, source: &[ExprId]) -> Vec<ExprId> {
@@ -103,7 +145,7 @@ impl Stager<'_> {
         let mut loops = Vec::new();
         if vector == dim.source {
             let lanes = self.lanes(&reduced, &[], vector).min(dim.windows.size().next_power_of_two());
-            loops.push(Loop::Each { axis: vector, lanes, unroll: self.unroll.unwrap_or(UNROLL) });
+            loops.push(Loop::Each { axis: vector, lanes, unroll: self.vectors.unroll.unwrap_or(UNROLL) });
         } else {
             loops.extend(self.loops(&results).into_iter().skip(at + 1).chain([Loop::plain(dim.source)]));
         }
@@ -113,47 +155,74 @@ impl Stager<'_> {
     }
 
     /// `source` reads scratch, which has room for the padding.
-    fn widen(&mut self, Pass { dim, ladder, .. }: &Pass, source: &[ExprId], is_last: bool) -> Option<Vec<ExprId>> {
+    fn scan(&mut self, pass: &Pass, block: [usize; 2], source: &[ExprId], is_last: bool) -> Vec<ExprId> {
+        let (dim, periods) = (pass.dim, pass.periods().expect("the pass is a scan"));
         let exprs = &mut self.pooling.group.exprs;
         let elements: Vec<Access> = source.iter().filter_map(|&id| exprs.access(id).cloned()).collect();
         let identity: Vec<ExprId> = self.state.monoid.identity.iter().map(|&value| exprs.constant(value)).collect();
-        let length = self.tiling.tile[dim.source];
-        self.over(dim.source, Part::Before, stores(&elements, &identity));
-        self.over(dim.source, Part::After(length), stores(&elements, &identity));
-        // A rung reads only at and ahead of where it writes, so it can overwrite the one below.
-        let rereads_elements = ladder.iter().skip(2).flat_map(|rung| &rung.taps).any(|tap| tap.0 == 0);
-        let partials = if rereads_elements { self.scratch() } else { elements.clone() };
-        let merged = |this: &mut Self, taps: &[(usize, usize)], along: usize, stride: usize| {
-            let read = |&(rung, offset): &(usize, usize)| {
-                let moved = |home: &Access| {
-                    let (mut address, bytes) = (home.address.clone(), home.stride(dim.source));
-                    address.offset += bytes * (offset * dim.channels) as i64;
-                    address.add_term(dim.source, -bytes);
-                    address.add_term(along, bytes * stride as i64);
-                    Access { address, ..*home }
-                };
-                this.read(&if rung == 0 { &elements } else { &partials }.iter().map(moved).collect::<Vec<_>>())
-            };
-            let taps: Vec<Vec<ExprId>> = taps.iter().map(read).collect();
-            taps[1..].iter().fold(taps[0].clone(), |a, b| this.state.merge(&mut this.pooling.group.exprs, &a, b))
-        };
-        let last = ladder.len() - 1;
-        for rung in &ladder[1..last] {
-            let states = merged(self, &rung.taps, dim.source, 1);
-            self.over(dim.source, Part::Leading(length - (rung.reach - 1) * dim.channels), stores(&partials, &states));
+        if dim.windows.interior().len() < dim.windows.results {
+            let nest = self.nest(stores(&elements, &identity));
+            self.launch.stages.push(Stage::Window(WindowStage::Fill(periods, nest)));
         }
-        let states = merged(self, &ladder[last].taps, dim.result, dim.windows.stride());
-        self.reduce_axis(*dim);
-        let homes = (!is_last).then(|| self.scratch());
-        let stores = homes.as_ref().map_or_else(|| self.state.finish(self.pooling, &states), |it| stores(it, &states));
-        let nest = self.nest(stores);
-        self.launch.stages.push(Stage::Nest(nest));
-        homes.map(|homes| self.read(&homes))
+        let (windows, axes) = (self.scratch(), self.axes.clone());
+        let row =
+            if self.vector() == dim.source { periods.step * dim.channels } else { self.tiling.tile[self.vector()] };
+        self.launch.stages.push(Stage::Window(WindowStage::Scan(Scan {
+            axes: axes.clone(),
+            lanes: self.vectors.lanes.min(row.next_power_of_two()),
+            unroll: self.vectors.unroll.unwrap_or(UNROLL).min(UNROLL / elements.len()),
+            periods,
+            monoid: self.state.monoid.clone(),
+            elements: elements.clone(),
+            windows: windows.clone(),
+        })));
+        // The sweeps count positions from the start of the padding.
+        let read_from = |this: &mut Self, homes: &[Access], offset: usize| {
+            let positions = offset as i64 + dim.windows.edges()[0].offset;
+            let moved = |home: &Access| moved(home, home.stride(dim.source) * positions * dim.channels as i64);
+            this.read(&homes.iter().map(moved).collect::<Vec<_>>())
+        };
+        let rest = pass.rest.as_ref().map(|rest| {
+            let source = read_from(self, &elements, periods.length());
+            let reduced = self.sweep(pass, rest, block, source, None, false);
+            self.axes = axes;
+            reduced[0]
+        });
+        let source = read_from(self, &windows, 0);
+        self.sweep(pass, &pass.swept, block, source, rest, is_last)
     }
 
-    fn over(&mut self, axis: usize, part: Part, stores: Vec<Store>) {
-        let nest = self.nest(stores);
-        self.launch.stages.push(Stage::Window(WindowStage::Over { axis, part, nest }));
+    /// What to prefetch while `values` are computed over the latest axes, if they read memory in long runs.
+    fn prefetches(&self, values: &[ExprId]) -> Vec<Access> {
+        let (group, vector) = (&self.pooling.group, self.vector());
+        let is_stream = |access: &&Access| {
+            let (bytes, run) = (access.dtype.bytes(), self.tiling.tile[vector]);
+            access.buffer().is_some()
+                && access.stride(vector) == bytes as i64
+                && (run == group.axes[vector].extent || run * bytes > 2 * PREFETCH_BYTES)
+                && group.bytes(access) > self.cpu.l3_bytes / 4
+        };
+        let needed = group.exprs.needed(values.iter().copied(), |_| false).into_iter();
+        let reads = needed.filter(|&id| group.exprs[id].operands.is_empty()).filter_map(|id| group.exprs.access(id));
+        let streams = reads.filter(is_stream).filter(|_| self.pooling.outgrows(self.cpu));
+        streams.map(|access| moved(access, PREFETCH_BYTES as i64)).collect()
+    }
+
+    /// Whether whole vectors of `lanes` should and can be stored past the cache.
+    fn streams(&self, access: &Access, lanes: usize) -> bool {
+        let (group, vector, bytes) = (&self.pooling.group, self.vector(), (lanes * access.dtype.bytes()) as i64);
+        let is_aligned = access.buffer().is_some_and(|buffer| self.buffers[buffer].is_aligned())
+            && access.address.offset % bytes == 0
+            && access.address.terms().iter().all(|&(axis, stride)| axis == vector || stride % bytes == 0);
+        let is_cut = self.tiling.tile[vector] < group.axes[vector].extent;
+        let run = self.tiling.tile[vector] * access.dtype.bytes();
+        is_aligned
+            && bytes >= 16
+            && access.stride(vector) == access.dtype.bytes() as i64
+            && (!is_cut || run >= 4 * Cpu::LINE_BYTES && run.is_multiple_of(Cpu::LINE_BYTES))
+            && self.pooling.outgrows(self.cpu)
+            && group.bytes(access) > self.cpu.l3_bytes / 4
+            && group.loads().all(|load| load.memory != access.memory)
     }
 
     fn vector(&self) -> usize {
@@ -168,7 +237,8 @@ impl Stager<'_> {
     fn lanes(&self, values: &[ExprId], stores: &[Store], axis: usize) -> usize {
         let group = &self.pooling.group;
         let needed = group.exprs.needed(values.iter().copied().chain(stores.iter().map(|it| it.value)), |_| false);
-        vector::lanes(group, self.cpu, needed.into_iter(), stores.iter().map(|it| &it.access), axis).min(self.lanes)
+        vector::lanes(group, self.cpu, needed.into_iter(), stores.iter().map(|it| &it.access), axis)
+            .min(self.vectors.lanes)
     }
 
     /// The loops over the latest axes that suit `stores`.
@@ -176,11 +246,14 @@ impl Stager<'_> {
         let axis = self.vector();
         let lanes = self.lanes(&[], stores, axis).min(self.tiling.tile[axis].next_power_of_two());
         let outer = self.axes[..self.axes.len() - 1].iter().map(|&axis| Loop::plain(axis));
-        outer.chain([Loop::Each { axis, lanes, unroll: self.unroll.unwrap_or(UNROLL) }]).collect()
+        outer.chain([Loop::Each { axis, lanes, unroll: self.vectors.unroll.unwrap_or(UNROLL) }]).collect()
     }
 
     fn nest(&self, stores: Vec<Store>) -> Nest {
-        Nest { loops: self.loops(&stores), writes: stores.into_iter().map(write).collect(), ..Nest::default() }
+        let loops = self.loops(&stores);
+        let writes =
+            stores.into_iter().map(|Store { access, value }| Write { access, value, streaming: false }).collect();
+        Nest { loops, writes, spare_registers: self.cpu.vector_registers / 2, ..Nest::default() }
     }
 
     fn read(&mut self, homes: &[Access]) -> Vec<ExprId> {
@@ -218,6 +291,8 @@ fn stores(homes: &[Access], values: &[ExprId]) -> Vec<Store> {
     homes.iter().zip(values).map(|(home, &value)| Store { access: home.clone(), value }).collect()
 }
 
-fn write(Store { access, value }: Store) -> Write {
-    Write { access, value, streaming: false }
+fn moved(access: &Access, bytes: i64) -> Access {
+    let mut moved = access.clone();
+    moved.address.offset += bytes;
+    moved
 }

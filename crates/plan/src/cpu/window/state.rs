@@ -2,7 +2,7 @@
 //!
 //! A maximum that keeps NaNs takes three instructions on floats and one on integers. So where an element is merged many
 //! times it becomes a *key*: a signed integer that orders as the float does, with every NaN above infinity. A key of 16
-//! bits also fills twice the lanes. A position is packed below its key, so that the same maximum finds it.
+//! bits also fills twice the lanes. Where positions are wanted, a *rank* beside the key settles ties.
 
 use lanefold_graph::ScalarOp::{self, *};
 use lanefold_graph::{Affine, DType, Reducer, Scalar};
@@ -11,9 +11,6 @@ use rustc_hash::FxHashMap;
 use super::pooling::Pooling;
 use super::stage::Monoid;
 use crate::{Access, ExprId, Exprs, Kind, Operands, Store};
-
-/// Ranks lie this far below zero, so that an element wins its tie with the identity.
-const RANK_BIAS: i64 = 1 << 62;
 
 /// The state of a pooling.
 pub(super) struct State {
@@ -29,10 +26,8 @@ enum Form {
     Plain,
     /// The key of a float of this type.
     Key(DType),
-    /// A 32-bit key above a 32-bit rank, where the greater rank wins a tie.
-    Packed,
     /// A key and a rank, where the lesser rank wins a tie.
-    Pair,
+    Ranked,
 }
 
 /// Arithmetic in the type of its first operand.
@@ -70,8 +65,8 @@ impl Arithmetic<'_> {
         self.of(Xor, &[bits, sign])
     }
 
-    /// A signed integer of 32 or 64 bits that is greater where `x` is better, and the same for equal numbers or NaNs.
-    fn merit(&mut self, x: ExprId, prefers_less: bool) -> ExprId {
+    /// An `integer` that is greater where `x` is better, and the same for equal numbers and for all NaNs.
+    fn merit(&mut self, x: ExprId, prefers_less: bool, integer: DType) -> ExprId {
         let dtype = self.0[x].dtype.compute();
         if dtype.is_float() {
             let x = self.convert(Relabel, x, dtype);
@@ -80,9 +75,10 @@ impl Arithmetic<'_> {
             let x = self.of(if prefers_less { Sub } else { Add }, &[zero, x]);
             let bits = self.convert(Bitcast, x, signed(dtype));
             let key = self.mirrored(bits, dtype);
-            return self.with(Min, key, Scalar::highest(dtype).bits as i64 + 1);
+            let key = self.with(Min, key, Scalar::highest(dtype).bits as i64 + 1);
+            return self.convert(Cast, key, integer);
         }
-        let merit = self.convert(Cast, x, if dtype.bytes() == 8 { DType::I64 } else { DType::I32 });
+        let merit = self.convert(Cast, x, integer);
         let merit = if dtype.is_unsigned() { self.with_sign_flipped(merit) } else { merit };
         if prefers_less { self.of(Not, &[merit]) } else { merit }
     }
@@ -95,6 +91,19 @@ fn signed(dtype: DType) -> DType {
         4 => DType::I32,
         _ => DType::I64,
     }
+}
+
+/// The type of keys and ranks where positions are wanted.
+fn rank_dtype(pooling: &Pooling) -> DType {
+    let positions = pooling.dims.iter().map(|dim| dim.windows.sources as i64).fold(1, i64::saturating_mul);
+    let is_narrow = pooling.group.exprs[pooling.source].dtype.bytes() <= 4 && positions <= rank_bias(DType::I32);
+    if is_narrow { DType::I32 } else { DType::I64 }
+}
+
+/// How far the rank of a number lies below its position, so that it wins a tie with the identity's zero. The rank of a
+/// NaN has the opposite bits.
+fn rank_bias(dtype: DType) -> i64 {
+    1 << (8 * dtype.bytes() - 2)
 }
 
 /// Whether a maximum or minimum only copies 16-bit floats, and so need not widen them.
@@ -126,10 +135,18 @@ fn bits_of_halves(pooling: &mut Pooling) -> ExprId {
 }
 
 impl State {
+    /// The instructions that make a key, and a key with a rank.
+    pub const KEY_COST: usize = 3;
+    pub const RANK_COST: usize = 10;
+
     /// The bytes of the widest component of the state that `pooling` will have.
     pub fn bytes(pooling: &Pooling) -> usize {
-        let dtype = pooling.group.exprs[pooling.window].dtype;
-        if copies_halves(pooling) { dtype.bytes() } else { dtype.compute().bytes() }
+        let dtype = pooling.group.exprs[pooling.source].dtype;
+        match pooling.reducer.gives_positions() {
+            true => rank_dtype(pooling).bytes(),
+            false if copies_halves(pooling) => dtype.bytes(),
+            false => dtype.compute().bytes(),
+        }
     }
 
     /// Adds the expressions for the state of an element, which `is_merged_often` or not.
@@ -165,7 +182,7 @@ impl State {
             Reducer::Sum if dtype.is_float() => Scalar::from_f64(dtype, -0.0),
             _ => reducer.identity(dtype),
         };
-        let identity = [first, Scalar::zero(DType::I64)][..source.len()].to_vec();
+        let identity = [first, Scalar::zero(dtype)][..source.len()].to_vec();
         Self { monoid: Monoid { reducer, identity }, source, form }
     }
 
@@ -176,41 +193,20 @@ impl State {
             position.add_term(dim.source, positions);
             positions *= dim.windows.sources as i64;
         }
-        let (x, mut math) = (pooling.source, Arithmetic(&mut pooling.group.exprs));
-        let merit = math.merit(x, pooling.reducer == Reducer::ArgMin);
-        let is_packed = math.0[merit].dtype == DType::I32 && positions <= i32::MAX.into();
-        let mut rank = math.0.add(Kind::Index(position), &[], if is_packed { DType::I32 } else { DType::I64 });
-        if math.0[x].dtype.is_float() {
+        let (x, dtype) = (pooling.source, rank_dtype(pooling));
+        let mut math = Arithmetic(&mut pooling.group.exprs);
+        let merit = math.merit(x, pooling.reducer == Reducer::ArgMin, dtype);
+        let rank = if math.0[x].dtype.is_float() {
+            position.offset = -rank_bias(dtype);
+            let rank = math.0.add(Kind::Index(position), &[], dtype);
             let (is_nan, reversed) = (math.of(Ne, &[x, x]), math.of(Not, &[rank]));
-            rank = math.of(Select, &[is_nan, reversed, rank]);
-        }
-        let merit = math.convert(Cast, merit, DType::I64);
-        if !is_packed {
-            return (Form::Pair, Reducer::ArgMax, vec![merit, math.with(Sub, rank, RANK_BIAS)]);
-        }
-        let rank = math.with(Xor, rank, i32::MAX.into());
-        let rank = math.convert(Relabel, rank, DType::U32);
-        let (high, low) = (math.with(Shl, merit, 32), math.convert(Cast, rank, DType::I64));
-        (Form::Packed, Reducer::Max, vec![math.of(Or, &[high, low])])
-    }
-
-    /// The states `a` and `b` combined.
-    pub fn merge(&self, exprs: &mut Exprs, a: &[ExprId], b: &[ExprId]) -> Vec<ExprId> {
-        let mut math = Arithmetic(exprs);
-        let op = match self.monoid.reducer {
-            Reducer::Sum => Add,
-            Reducer::Prod => Mul,
-            Reducer::Max => Max,
-            Reducer::Min => Min,
-            Reducer::ArgMax | Reducer::ArgMin => {
-                let [wins, ties, is_first] = [(Lt, [a[0], b[0]]), (Eq, [a[0], b[0]]), (Lt, [b[1], a[1]])]
-                    .map(|(op, operands)| math.of(op, &operands));
-                let wins_tie = math.of(And, &[ties, is_first]);
-                let takes = math.of(Or, &[wins, wins_tie]);
-                return a.iter().zip(b).map(|(&a, &b)| math.of(Select, &[takes, b, a])).collect();
-            }
+            math.of(Select, &[is_nan, reversed, rank])
+        } else {
+            // A reducing nest would take a bare index never to win a tie, even with the identity.
+            let position = math.0.add(Kind::Index(position), &[], dtype);
+            math.with(Sub, position, rank_bias(dtype))
         };
-        vec![math.of(op, &[a[0], b[0]])]
+        (Form::Ranked, Reducer::ArgMax, vec![merit, rank])
     }
 
     /// The group's stores, for a window whose state is `reduced`.
@@ -229,17 +225,11 @@ impl State {
                 let held = math.convert(Bitcast, bits, float);
                 math.convert(Relabel, held, dtype)
             }
-            // The low half is the position, either inverted below the top bit or, for a NaN, as it is.
-            Form::Packed => {
-                let low = math.with(And, reduced[0], u32::MAX.into());
-                let rank = math.with(Xor, low, i32::MAX.into());
-                let reversed = math.with(Xor, rank, u32::MAX.into());
-                math.of(Min, &[rank, reversed])
-            }
-            Form::Pair => {
-                let rank = math.with(Add, reduced[1], RANK_BIAS);
-                let reversed = math.of(Not, &[rank]);
-                math.of(Max, &[rank, reversed])
+            Form::Ranked => {
+                let reversed = math.of(Not, &[reduced[1]]);
+                let rank = math.of(Min, &[reduced[1], reversed]);
+                let position = math.with(Add, rank, rank_bias(self.monoid.dtype()));
+                math.convert(Cast, position, dtype)
             }
         };
         let mut values: Vec<ExprId> = stores.iter().map(|store| store.value).collect();

@@ -1,43 +1,104 @@
-//! Chooses blocks and tiles, and how tasks share the tiles out. None of these changes a result's bits.
+//! Chooses the tile, and how tasks share the tiles out. Neither changes a result's bits.
 
-use lanefold_graph::{Result, WindowSpan};
+use num_integer::gcd;
 
-use super::passes::{Method, Pass, Passes};
+use super::blocks::Blocks;
+use super::passes::{Method, Passes};
 use super::pooling::Pooling;
 use super::state::State;
 use crate::cpu::{GridAxis, TASK_WORK};
-use crate::{Choices, Cpu, Overrides, Setting, Sharding};
+use crate::{Cpu, Sharding};
 
 /// A kernel has at least about this many tiles, if it has a task's work for each.
 const ENOUGH_TILES: usize = 64;
-/// A tile reads runs of at least this many bytes, so that the hardware can prefetch them.
+/// A tile reads runs of at least this many bytes, if scratch has room, so that the hardware can prefetch them.
 const RUN_BYTES: usize = 4 * Cpu::LINE_BYTES;
-/// The most results in a block across vectors, and the most vectors of source in a block along them.
-const MAX_BLOCK: usize = 24;
+/// Starting a run costs as much as reading this many more bytes.
+const RUN_START_BYTES: usize = 512;
+/// A tile outgrows the first-level cache rather than read runs shorter than this.
+const LONG_RUN_BYTES: usize = 4 * RUN_START_BYTES;
+/// Along the vectors, a tile is at least this many times as long as its overlap with the next, and as a short run.
+const LENGTH_ALONG: usize = 4;
 
 pub(super) struct Tiling {
     /// For each axis, in elements. A source axis has the length of its region.
     pub tile: Vec<usize>,
-    /// For each pass, the results in a block.
-    pub blocks: Vec<usize>,
+    /// For each pass, the results in a block: along its own axis, and along the last folded one.
+    pub blocks: Vec<[usize; 2]>,
     pub grid: Vec<GridAxis>,
     pub tiles_per_task: usize,
+    pub sharding: Sharding,
 }
 
-/// What the tiles are chosen for.
-pub(super) struct Tiler<'a> {
-    pub pooling: &'a Pooling,
-    pub passes: &'a Passes,
-    pub cpu: &'a Cpu,
-    /// Elements in a vector.
-    pub lanes: usize,
-    /// Vectors in a trip, if that is forced.
-    pub unroll: Option<usize>,
-    /// Whether the source is computed into scratch before the first pass.
-    pub stages_source: bool,
+struct Tiler<'a> {
+    pooling: &'a Pooling,
+    passes: &'a Passes,
+    cpu: &'a Cpu,
+    lanes: usize,
+    state_bytes: usize,
+    /// For each kept axis, the number that its tiles should be multiples of.
+    quanta: Vec<usize>,
 }
 
-impl Tiler<'_> {
+/// `forced` is a tile in positions.
+pub(super) fn choose(blocks: &Blocks<'_>, forced: Option<Vec<usize>>, sharding: Option<Sharding>) -> Tiling {
+    let (&Blocks { pooling, passes, .. }, tiler) = (blocks, Tiler::new(blocks));
+    let (group, order) = (&pooling.group, &passes.order);
+    let sources = group.volume(order.iter().map(|&axis| pooling.source_axis(axis)).collect());
+    let merges: usize = pooling.dims.iter().map(|dim| dim.windows.size().ilog2() as usize + 1).sum();
+    let tasks = (group.work().saturating_add(sources.saturating_mul(merges)) / TASK_WORK).max(1);
+    let mut tile = tiler.best(group.volume(order.iter().copied().collect()) / tasks.min(ENOUGH_TILES));
+
+    // A single axis is both the rows and the columns.
+    let (rows, columns) = order.split_at((order.len() - 1).max(1));
+    if let Some(sharding) = sharding {
+        tiler.cut(&mut tile, if sharding == Sharding::Width && !columns.is_empty() { columns } else { rows });
+        tiler.cut(&mut tile, if sharding == Sharding::Block { columns } else { &[] });
+    }
+    if let Some(forced) = forced {
+        order.iter().for_each(|&axis| tile[axis] = forced[axis] * tiler.channels(axis));
+    }
+    // A shard is a task's tiles, so that scratch stays small however the work is shared.
+    let (row_tiles, column_tiles) = (tiler.tiles(&tile, rows), tiler.tiles(&tile, columns));
+    let even_share = (row_tiles * column_tiles).div_ceil(tasks);
+    let mut grid = order.clone();
+    let tiles_per_task = match sharding {
+        Some(Sharding::Height) => even_share.next_multiple_of(column_tiles),
+        Some(Sharding::Width) if !columns.is_empty() => {
+            grid.rotate_right(1);
+            even_share.next_multiple_of(row_tiles)
+        }
+        Some(Sharding::Block) if !columns.is_empty() => even_share.min(column_tiles.div_ceil(2)),
+        _ => even_share,
+    };
+    let sharding = sharding.unwrap_or(match row_tiles {
+        _ if tiles_per_task.is_multiple_of(column_tiles) => Sharding::Height,
+        1 => Sharding::Width,
+        _ => Sharding::Block,
+    });
+    let grid = grid.into_iter().filter(|&axis| tile[axis] < tiler.extent(axis));
+    let grid = grid.map(|axis| GridAxis { axis, tile: tile[axis], part: None }).collect();
+    let blocks = passes.passes.iter().map(|pass| blocks.within(pass, &tile)).collect();
+    pooling.dims.iter().for_each(|dim| tile[dim.source] = tiler.region(dim.result, tile[dim.result]));
+    Tiling { tile, blocks, grid, tiles_per_task, sharding }
+}
+
+impl<'a> Tiler<'a> {
+    fn new(blocks: &Blocks<'a>) -> Self {
+        let &Blocks { pooling, passes, cpu, vectors } = blocks;
+        let (lanes, state_bytes) = (vectors.lanes, State::bytes(pooling));
+        let mut quanta = vec![1; pooling.group.axes.len()];
+        quanta[passes.vector()] = (Cpu::LINE_BYTES / state_bytes).max(lanes);
+        for pass in &passes.passes {
+            quanta[pass.dim.result] = match pass.periods().filter(|_| pass.dim.result != passes.vector()) {
+                // A tile that starts where a period does has one less to scan.
+                Some(periods) => periods.length() / gcd(periods.length(), pass.dim.windows.stride()),
+                None => blocks.preferred(pass) * pass.dim.channels,
+            };
+        }
+        Self { pooling, passes, cpu, lanes, state_bytes, quanta }
+    }
+
     fn extent(&self, axis: usize) -> usize {
         self.pooling.group.axes[axis].extent
     }
@@ -47,115 +108,133 @@ impl Tiler<'_> {
         self.pooling.dim(axis).map_or(1, |dim| dim.channels)
     }
 
-    /// The results that a sweep would best unroll: enough that little of their overlap with the next is done twice.
-    fn block(&self, pass: &Pass) -> usize {
-        let (windows, channels) = (pass.dim.windows, pass.dim.channels);
-        if windows.span == WindowSpan::Adaptive {
-            return windows.results;
+    fn tiles(&self, tile: &[usize], axes: &[usize]) -> usize {
+        axes.iter().map(|&axis| self.extent(axis).div_ceil(tile[axis])).product()
+    }
+
+    /// `elements` along `axis`, rounded up to a tile.
+    fn rounded(&self, axis: usize, elements: usize) -> usize {
+        elements.max(1).next_multiple_of(self.quanta[axis]).min(self.extent(axis))
+    }
+
+    /// The smallest tile that wastes little, if it is to read runs of `run_bytes`.
+    fn least(&self, run_bytes: usize) -> Vec<usize> {
+        let (mut tile, run) = (vec![1; self.pooling.group.axes.len()], run_bytes / self.state_bytes);
+        for &axis in &self.passes.order {
+            let (is_vector, method) = (axis == self.passes.vector(), self.passes.along(axis).map(|pass| pass.method));
+            let elements = match self.pooling.dim(axis).map(|dim| (dim.windows, dim.windows.overlap() * dim.channels)) {
+                None if is_vector => run,
+                Some((windows, overlap)) => match method {
+                    Some(Method::EachWindow) => 1,
+                    Some(_) if is_vector => LENGTH_ALONG * overlap.max(run) / windows.stride(),
+                    // Room for unrolled rows.
+                    None if overlap >= windows.stride() => self.cpu.vector_registers / 4,
+                    _ => 1,
+                },
+                None => 1,
+            };
+            tile[axis] = self.rounded(axis, elements);
         }
-        let overlap = windows.overlap().div_ceil(windows.stride());
-        let block = if pass.dim.result == self.passes.vector() {
-            let most = (MAX_BLOCK / windows.stride() / (1 + pass.folded.len())).max(1);
-            let vectors = self.unroll.unwrap_or((4 * (overlap * channels).div_ceil(self.lanes)).max(4).min(most));
-            (vectors * self.lanes / channels)
-                .next_multiple_of(self.lanes / num_integer::gcd(self.lanes, channels))
-                .max(1)
-        } else {
-            (2 * overlap).clamp(1, MAX_BLOCK)
-        };
-        // The two ends would have code of their own anyway.
-        let is_whole = windows.results <= 2 * block + overlap.min(block) && self.unroll.is_none();
-        if is_whole { windows.results } else { block.min(windows.results) }
+        tile
     }
 
-    /// The number that tiles along the kept `axis` are multiples of, and the least that wastes little.
-    fn quantum_and_least(&self, axis: usize, run_bytes: usize) -> (usize, usize) {
-        let is_vector = axis == self.passes.vector();
-        let run = if is_vector { (run_bytes / State::bytes(self.pooling)).max(self.lanes) } else { 1 };
-        let Some(pass) = self.passes.along(axis) else { return (run, run) };
-        let (windows, channels) = (pass.dim.windows, pass.dim.channels);
-        let quantum = match pass.method {
-            Method::Sweep => self.block(pass) * channels,
-            Method::Widen => run * channels,
-            Method::EachWindow => 1,
-        };
-        let overlaps = if pass.method == Method::EachWindow { 0 } else { 3 * windows.overlap() * channels };
-        let overlaps = if pass.method == Method::Sweep && !is_vector { 0 } else { overlaps };
-        (quantum, (overlaps.max(4 * run - 3) / windows.stride()).max(1).next_multiple_of(quantum))
-    }
-
-    /// The elements of the source that `tile` results along the kept `axis` take.
+    /// The elements of the source that `tile` results along the kept `axis` take, as scratch holds them.
     fn region(&self, axis: usize, tile: usize) -> usize {
         let Some(dim) = self.pooling.dim(axis) else { return tile };
-        let length = dim.windows.region_length(tile / dim.channels);
-        if self.passes.along(axis).is_some_and(|pass| pass.method == Method::Widen) {
-            return length * dim.channels;
+        let results = tile / dim.channels;
+        let length = dim.windows.region_length(results);
+        if let Some(periods) = self.passes.along(axis).and_then(|pass| pass.periods()) {
+            let period = periods.length();
+            let is_aligned = tile == self.extent(axis) || (results * dim.windows.stride()).is_multiple_of(period);
+            return (length + periods.step + if is_aligned { 0 } else { period - 1 }).next_multiple_of(period)
+                * dim.channels;
         }
         let whole_vectors = if axis == self.passes.vector() { length.next_multiple_of(self.lanes) } else { length };
         whole_vectors.min(dim.windows.sources) * dim.channels
     }
 
-    /// Roughly the scratch that `tile` needs: the largest of what passes between stages.
+    /// The largest of what passes between the stages of `tile`.
     fn scratch_bytes(&self, tile: &[usize]) -> usize {
-        let first = &self.passes.passes[0];
-        if !self.stages_source && self.passes.passes.len() == 1 {
+        let (Passes { stages_source, stages_epilogue, passes, order, .. }, first) =
+            (self.passes, &self.passes.passes[0]);
+        if !stages_source && !stages_epilogue && passes.len() == 1 {
             return 0;
         }
-        let is_reduced =
-            |axis| !self.stages_source && first.folded.iter().chain([&first.dim]).any(|it| it.result == axis);
+        let is_reduced = |axis| !stages_source && first.folded.iter().chain([&first.dim]).any(|it| it.result == axis);
         let length = |&axis: &usize| if is_reduced(axis) { tile[axis] } else { self.region(axis, tile[axis]) };
-        self.passes.order.iter().map(length).fold(State::bytes(self.pooling), usize::saturating_mul)
+        order.iter().map(length).fold(self.state_bytes, usize::saturating_mul)
     }
 
     /// The bytes of source between one use of an element and the next, by a window further down.
     fn reuse_bytes(&self, tile: &[usize]) -> usize {
+        let overlaps = |axis: usize| self.pooling.dim(axis).is_some_and(|dim| dim.windows.overlap() > 0);
+        let inner = self.passes.order.iter().skip_while(|&&axis| !overlaps(axis)).enumerate();
+        let lengths =
+            inner.map(|(at, &axis)| self.region(axis, if at == 0 { self.channels(axis) } else { tile[axis] }));
+        lengths.fold(self.state_bytes, usize::saturating_mul)
+    }
+
+    /// The bytes of `tile` that lie together in a dense source.
+    fn run_bytes(&self, tile: &[usize]) -> usize {
         let order = &self.passes.order;
-        let overlaps = |&axis: &usize| self.pooling.dim(axis).is_some_and(|dim| dim.windows.overlap() > 0);
-        let Some(outermost) = order.iter().position(overlaps) else { return 0 };
-        let inner = order[outermost + 1..].iter().map(|&axis| self.region(axis, tile[axis]));
-        inner
-            .fold(self.region(order[outermost], self.channels(order[outermost])), usize::saturating_mul)
-            .saturating_mul(State::bytes(self.pooling))
+        let inner = &order[self.innermost_cut(tile).unwrap_or(0)..];
+        inner.iter().map(|&axis| self.region(axis, tile[axis])).fold(self.state_bytes, usize::saturating_mul)
     }
 
-    fn tiles(&self, tile: &[usize], axes: &[usize]) -> usize {
-        axes.iter().map(|&axis| self.extent(axis).div_ceil(tile[axis])).product()
+    /// Where in the order of the axes the last is that `tile` cuts.
+    fn innermost_cut(&self, tile: &[usize]) -> Option<usize> {
+        self.passes.order.iter().rposition(|&axis| tile[axis] < self.extent(axis))
     }
 
-    /// The smallest tile that wastes little, grown from the innermost axis while it suits the caches and `most_results`.
-    fn grow(&self, most_results: usize) -> Vec<usize> {
-        let least = |run_bytes| {
-            let mut tile = vec![1; self.pooling.group.axes.len()];
-            for &axis in &self.passes.order {
-                tile[axis] = self.quantum_and_least(axis, run_bytes).1.min(self.extent(axis));
-            }
-            tile
-        };
-        let fits = self.scratch_bytes(&least(RUN_BYTES)) <= self.cpu.l2_bytes / 2;
-        let run_bytes = if fits { RUN_BYTES } else { Cpu::LINE_BYTES };
-        let mut tile = least(run_bytes);
-        let (l1_room, l2_room) = (self.cpu.l1_bytes / 2, self.cpu.l2_bytes / 4);
-        let room = if self.scratch_bytes(&tile) <= l1_room { l1_room } else { l2_room };
-        let most_reuse = self.reuse_bytes(&tile).max(2 * l2_room);
-        for &axis in self.passes.order.iter().rev() {
-            let (extent, quantum) = (self.extent(axis), self.quantum_and_least(axis, run_bytes).0);
-            let mut most = tile[axis];
-            while most < extent {
-                tile[axis] = (most + most / 2 + 1).next_multiple_of(quantum).min(extent);
-                if self.scratch_bytes(&tile) > room
-                    || self.reuse_bytes(&tile) > most_reuse
-                    || tile.iter().product::<usize>() > most_results
-                {
-                    break;
-                }
-                most = tile[axis];
-            }
-            // A short last tile would repeat a whole overlap for few results.
-            let tiles = ((extent + most / 2) / most).max(1);
-            tile[axis] = extent.div_ceil(tiles).next_multiple_of(quantum).min(extent);
-            if tile[axis] < extent {
-                break;
-            }
+    /// The cost of bringing in the source, where one is reading each element once in a single run.
+    fn waste(&self, tile: &[usize]) -> f64 {
+        let each_result = |axis: usize, tile: usize| self.region(axis, tile) as f64 / tile as f64;
+        let repeats = |axis: usize| (each_result(axis, tile[axis]) / each_result(axis, self.extent(axis))).max(1.0);
+        // A single pass takes the overlap from the cache.
+        let passes = if self.passes.passes.len() > 1 { &self.passes.passes[..] } else { &[] };
+        let repeats: f64 = passes.iter().map(|pass| repeats(pass.dim.result)).product();
+        repeats * (1.0 + RUN_START_BYTES as f64 / self.run_bytes(tile) as f64)
+    }
+
+    /// The tile that wastes least, of those that suit the caches and have at most `most_results`.
+    fn best(&self, most_results: usize) -> Vec<usize> {
+        let Cpu { l1_bytes, l2_bytes, l3_bytes, .. } = *self.cpu;
+        // A scan's scratch outgrows the core's own caches anyway, and then long runs matter more.
+        let is_scanned = self.passes.passes[0].method == Method::Scan;
+        let (run_bytes, most_bytes) =
+            if is_scanned { (2 * RUN_BYTES, l3_bytes / 16) } else { (RUN_BYTES, l2_bytes / 2) };
+        let mut least = [run_bytes, run_bytes / 2].into_iter().map(|run_bytes| self.least(run_bytes));
+        let least =
+            least.find(|it| self.scratch_bytes(it) <= most_bytes).unwrap_or_else(|| self.least(Cpu::LINE_BYTES));
+        let mut tile = self.grown(least, l1_bytes / 2, most_results);
+        if is_scanned || self.scratch_bytes(&tile) > l1_bytes * 3 / 4 || self.run_bytes(&tile) < LONG_RUN_BYTES {
+            tile = self.grown(tile, l2_bytes / 4, most_results);
+        }
+        // A short last tile would repeat a whole overlap for few results.
+        for &axis in &self.passes.order {
+            let tiles = (self.extent(axis) + tile[axis] / 2) / tile[axis];
+            let even = self.rounded(axis, self.extent(axis).div_ceil(tiles));
+            tile[axis] = if 2 * even <= 3 * tile[axis] { even } else { tile[axis] };
+        }
+        tile
+    }
+
+    /// `tile`, grown step by step wherever that saves most, up to `room` bytes of scratch.
+    fn grown(&self, mut tile: Vec<usize>, room: usize, most_results: usize) -> Vec<usize> {
+        let most_reuse = self.reuse_bytes(&tile).max(self.cpu.l2_bytes / 2);
+        while let Some(cut) = self.innermost_cut(&tile) {
+            let waste = self.waste(&tile);
+            let larger = self.passes.order.iter().enumerate().rev().filter_map(|(at, &axis)| {
+                let mut larger = tile.clone();
+                larger[axis] = self.rounded(axis, tile[axis] + tile[axis] / 2 + 1);
+                let fits = larger[axis] > tile[axis]
+                    && larger.iter().product::<usize>() <= most_results
+                    && self.scratch_bytes(&larger) <= room
+                    && self.reuse_bytes(&larger) <= most_reuse;
+                fits.then(|| (self.waste(&larger), larger)).filter(|larger| at == cut || larger.0 < waste)
+            });
+            let Some((_, best)) = larger.min_by(|a, b| a.0.total_cmp(&b.0)) else { break };
+            tile = best;
         }
         tile
     }
@@ -164,65 +243,8 @@ impl Tiler<'_> {
     fn cut(&self, tile: &mut [usize], axes: &[usize]) {
         let axis = axes.iter().copied().find(|&axis| self.extent(axis) > self.channels(axis));
         if let Some(axis) = axis.filter(|_| self.tiles(tile, axes) == 1) {
-            let (half, quantum) = (self.extent(axis).div_ceil(2), self.quantum_and_least(axis, Cpu::LINE_BYTES).0);
+            let (half, quantum) = (self.extent(axis).div_ceil(2), self.quanta[axis]);
             tile[axis] = half.next_multiple_of(if quantum <= half { quantum } else { self.channels(axis) });
         }
-    }
-
-    /// `forced` is a tile in positions.
-    pub fn choose(&self, forced: Option<Vec<usize>>, overrides: &Overrides, choices: &mut Choices) -> Result<Tiling> {
-        let (group, order) = (&self.pooling.group, &self.passes.order);
-        let results: usize = order.iter().map(|&axis| self.extent(axis)).product();
-        let sources =
-            order.iter().map(|&axis| self.extent(self.pooling.source_axis(axis))).fold(1, usize::saturating_mul);
-        let merges: usize = self.pooling.dims.iter().map(|dim| dim.windows.size().ilog2() as usize + 1).sum();
-        let tasks = (group.work().saturating_add(sources.saturating_mul(merges)) / TASK_WORK).max(1);
-        let mut tile = self.grow(results / tasks.min(ENOUGH_TILES));
-
-        // A single axis is both the rows and the columns.
-        let (rows, columns) = if order.len() == 1 { (&order[..], &[][..]) } else { order.split_at(order.len() - 1) };
-        if let Some(sharding) = overrides.sharding {
-            self.cut(&mut tile, if sharding == Sharding::Width && !columns.is_empty() { columns } else { rows });
-            self.cut(&mut tile, if sharding == Sharding::Block { columns } else { &[] });
-        }
-        if let Some(forced) = forced {
-            order.iter().for_each(|&axis| tile[axis] = forced[axis] * self.channels(axis));
-        }
-        let (row_tiles, column_tiles) = (self.tiles(&tile, rows), self.tiles(&tile, columns));
-        let even_share = (row_tiles * column_tiles).div_ceil(tasks);
-        let mut grid = order.clone();
-        let tiles_per_task = match overrides.sharding {
-            Some(Sharding::Height) => even_share.next_multiple_of(column_tiles),
-            Some(Sharding::Width) if !columns.is_empty() => {
-                grid.rotate_right(1);
-                even_share.next_multiple_of(row_tiles)
-            }
-            Some(_) => even_share.min(column_tiles.div_ceil(2)),
-            None => even_share,
-        };
-        let grid = grid.into_iter().filter(|&axis| tile[axis] < self.extent(axis));
-        let grid = grid.map(|axis| GridAxis { axis, tile: tile[axis], part: None }).collect();
-        let blocks = self.passes.passes.iter().map(|pass| self.block_within(pass, tile[pass.dim.result])).collect();
-        self.pooling.dims.iter().for_each(|dim| tile[dim.source] = self.region(dim.result, tile[dim.result]));
-
-        let sharding = overrides.sharding.unwrap_or(match (row_tiles, column_tiles) {
-            (_, 1) => Sharding::Height,
-            (1, _) => Sharding::Width,
-            _ => Sharding::Block,
-        });
-        choices.note(overrides, "sharding", Setting::Sharding(sharding), "it follows from the tile");
-        Ok(Tiling { tile, blocks, grid, tiles_per_task })
-    }
-
-    /// The block of `pass`, changed if need be to divide a tile of `elements`.
-    fn block_within(&self, pass: &Pass, elements: usize) -> usize {
-        if pass.method != Method::Sweep {
-            return 1;
-        }
-        let (block, tile) = (self.block(pass), elements / pass.dim.channels);
-        if tile == pass.dim.windows.results || tile.is_multiple_of(block) {
-            return block;
-        }
-        (1..=2 * block).rfind(|&divisor| tile.is_multiple_of(divisor)).unwrap_or(1)
     }
 }
