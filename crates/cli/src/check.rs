@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use lanefold::check::{Agreement, Data, Order, Tensor, Verdict, evaluate};
+use lanefold::check::{Data, Order, Tensor, Verdict, evaluate};
 use lanefold::{Options, Program};
 use lanefold_mlir::Function;
 use serde_json::{Value, json};
 
 use crate::arrays::Reader;
 use crate::call::{Call, CallArgs};
-use crate::compare::failed_expectations;
+use crate::compare::{compares_computed_infinities, failed_expectations};
 use crate::execute::execute;
 use crate::settings::Settings;
 use crate::source::Source;
@@ -19,6 +19,8 @@ use crate::{Status, print, report_error};
 
 /// A function that checks itself is also put to the reference, unless it is more work than this.
 const MAX_SECOND_OPINION_WORK: usize = 1 << 27;
+const ORDER_NOTE: &str =
+    "note: the result agrees with the reference, so the expected value is wrong or assumes one order of summation";
 
 /// The arguments of `check`.
 #[derive(clap::Args)]
@@ -166,19 +168,21 @@ pub fn verify(call: &Call, program: &Program, seed: u64) -> Result<Findings> {
     };
     for &(data, description) in kinds {
         let inputs = call.inputs(data, seed)?;
-        let is_judged = !checks_itself || program.work() <= MAX_SECOND_OPINION_WORK;
-        let verdict = is_judged.then(|| lanefold::check::check(program, &inputs)).transpose()?;
+        let mut is_suspect = false;
         if expectations > 0 {
-            findings.failures = failed_expectations(call, &execute(program, &inputs)?)?;
-            findings.passed.push(format!("{expectations} expectation{}", if expectations == 1 { "" } else { "s" }));
+            let outputs = execute(program, &inputs)?;
+            findings.failures = failed_expectations(call, &outputs)?;
+            is_suspect = compares_computed_infinities(call, &outputs);
         }
-        match verdict {
-            Some(Verdict::Pass(Agreement { unbounded: 0, .. })) if !findings.failures.is_empty() => findings.failures.push(
-                "note: the result agrees with the reference, so the expected value is wrong or assumes one order of summation".into(),
-            ),
-            Some(Verdict::Pass(_) | Verdict::Invalid(_)) if checks_itself => {}
-            Some(verdict) => findings.record(verdict, description),
-            None => {}
+        let is_judged = !checks_itself || is_suspect || program.work() <= MAX_SECOND_OPINION_WORK;
+        match is_judged.then(|| lanefold::check::check(program, &inputs)).transpose()? {
+            Some(Verdict::Pass(_)) if !findings.failures.is_empty() => findings.failures.push(ORDER_NOTE.into()),
+            Some(verdict @ Verdict::Mismatch(_)) => findings.record(verdict, description),
+            Some(verdict @ Verdict::Invalid(_)) if is_suspect => findings.record(verdict, description),
+            Some(verdict) if !checks_itself => findings.record(verdict, description),
+            _ => {
+                findings.passed.push(format!("{expectations} expectation{}", if expectations == 1 { "" } else { "s" }))
+            }
         }
         if !findings.failures.is_empty() {
             break;

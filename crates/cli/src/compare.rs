@@ -64,3 +64,16 @@ pub fn failed_expectations(call: &Call, outputs: &[Tensor]) -> Result<Vec<String
     }
     Ok(reports)
 }
+
+/// Whether an expectation has computed, and not written down, a value that is not finite. Overflow may be the cause.
+pub fn compares_computed_infinities(call: &Call, outputs: &[Tensor]) -> bool {
+    let graph = &call.lowered.graph;
+    call.lowered.expectations.iter().any(|expectation| {
+        let Expected::Output(number) = expectation.expected else { return false };
+        let is_computed = |output: usize| !graph[graph.outputs[output].node].operands.is_empty();
+        let expected = &outputs[number];
+        is_computed(number)
+            && is_computed(expectation.actual)
+            && (0..expected.len()).any(|at| !expected.float(at).is_finite())
+    })
+}

@@ -4,6 +4,9 @@ use std::fmt;
 
 use lanefold_graph::DType;
 
+use crate::Result;
+use crate::error::ensure;
+
 /// The type of a value. Signless integers are read as signed, and `index` as `i64`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -51,6 +54,11 @@ impl Type {
     /// `(a, b)`, for a message.
     pub fn list<'a>(types: impl IntoIterator<Item = &'a Type>) -> String {
         format!("({})", types.into_iter().map(Type::to_string).collect::<Vec<_>>().join(", "))
+    }
+
+    pub(crate) fn ensure_supported(&self) -> Result<()> {
+        ensure!(!matches!(self, Self::Unsupported(_)), Unsupported, "the type {self} is not supported");
+        Ok(())
     }
 
     /// The same shape with other elements.

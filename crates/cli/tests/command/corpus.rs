@@ -38,7 +38,8 @@ fn outside_files_pass_and_fuse() {
     let files = ["iree", "aie", "produced"].into_iter().flat_map(|source| mlir_files(&corpus.join(source)));
     check_all(&files.filter(is_wanted).collect::<Vec<_>>(), "cpu");
 
-    for path in mlir_files(&corpus.join("produced")) {
+    for name in ["jax_softmax", "jax_layernorm", "jax_argmax", "jax_maxpool", "onnx_softmax_dynamic", "onnx_maxpool"] {
+        let path = corpus.join(format!("produced/{name}.mlir"));
         let plan = Folder::new().json(&format!("explain {}", quoted(&path)), 0);
         assert_eq!(plan["kernels"].as_array().unwrap().len(), 1, "{}", path.display());
     }

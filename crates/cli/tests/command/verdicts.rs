@@ -65,3 +65,23 @@ fn a_failed_expectation_is_located_repeatable_and_never_timed() {
     assert_eq!(folder.json("bench 'a test.mlir' '--function=wrong$'", 1)["results"], serde_json::json!([]));
     folder.expect("run 'a test.mlir' '--function=wrong$'", 1, "check.expect_eq_const");
 }
+
+#[test]
+fn sums_that_agree_only_as_infinities_do_not_pass() {
+    let folder = Folder::new();
+    for (value, status, text) in [("1.0", 0, "PASSED"), ("3.0e38", 1, "finite values overflow")] {
+        let function = format!(
+            "func.func @f() {{
+              %a = util.unfoldable_constant dense<{value}> : tensor<4xf32>
+              %b = util.unfoldable_constant dense<{value}> : tensor<4xf32>
+              %zero = arith.constant dense<0.0> : tensor<f32>
+              %0 = linalg.reduce {{ arith.addf }} ins(%a : tensor<4xf32>) outs(%zero : tensor<f32>) dimensions = [0]
+              %1 = linalg.reduce {{ arith.addf }} ins(%b : tensor<4xf32>) outs(%zero : tensor<f32>) dimensions = [0]
+              check.expect_almost_eq(%0, %1) : tensor<f32>
+              return
+            }}"
+        );
+        folder.write("sums.mlir", function);
+        folder.expect("check sums.mlir", status, text);
+    }
+}

@@ -30,7 +30,7 @@ impl<'s> Scopes<'s> {
     pub fn create(&mut self, types: impl IntoIterator<Item = Type>) -> Result<Range<Value>> {
         let first = self.types.len();
         for ty in types {
-            ensure!(!matches!(ty, Type::Unsupported(_)), Unsupported, "the type {ty} is not supported");
+            ty.ensure_supported()?;
             self.types.push(ty);
         }
         Ok(first..self.types.len())
@@ -156,6 +156,7 @@ impl<'s> Parser<'s> {
         if found.clone().eq(stated) {
             return Ok(());
         }
+        stated.iter().try_for_each(Type::ensure_supported)?;
         let error = match (values, stated) {
             (&[value], [stated]) => error!(Type, "the operand is a {}, not a {stated}", self.scopes.types[value]),
             _ => error!(Type, "the operands are {}, not {}", Type::list(found), Type::list(stated)),
