@@ -1,7 +1,6 @@
 """Rewrites the lists of supported names at the end of docs/python.md from the tracer's tables."""
 
 import textwrap
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +16,7 @@ MARKER = "<!-- scripts/list_supported.py writes what follows. -->\n"
 
 def page():
     """The page, with lists that are current."""
-    owners = defaultdict(list)
-    for dotted in IMPLEMENTATIONS:
-        module, _, name = dotted.rpartition(".")
-        owners[module].append(name)
+    owners = dict(IMPLEMENTATIONS)
     for title, tracer, real in [("numpy.ndarray", Tracer, np.ndarray), ("torch.Tensor", TensorTracer, torch.Tensor)]:
         owners[title] = [name for name in dir(tracer) if name == name.strip("_") and hasattr(real, name)]
         owners[title] = set(owners[title]) - {"item", "tolist"}

@@ -266,7 +266,7 @@ def test_new_arrays_and_unread_values_need_no_trace():
 
 
 def test_float_arguments_need_no_trace_but_for_each_outcome():
-    jitted, traces = counting(lambda x, p, q: x * math.sqrt(1 + p) / max(q, 1) if p > 0 else x - p**2)
+    jitted, traces = counting(lambda x, p, q: x * math.sqrt(1 + p) / np.clip(max(q, 1), 0, 9) if p > 0 else x - p**2)
     for p in (0.5, 0.7, -1.0, -2.0, 3.0):
         x, q = X.astype(np.float32), np.float64(p + 2)
         assert_same(jitted(x, p, q), x * math.sqrt(1 + p) / q if p > 0 else x - p**2)

@@ -3,6 +3,8 @@
 The extension module looks up `Tracer`, `ScalarTracer`, `operand`, `asarray` and `graph` here.
 """
 
+from __future__ import annotations
+
 import math
 import operator
 import types
@@ -239,13 +241,13 @@ class NumPyMethods(Traced):
         return self.copy("K")
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
-        return IMPLEMENTATIONS["numpy.reshape"](self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+        return IMPLEMENTATIONS["numpy"]["reshape"](self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
     def transpose(self, *axes: Any) -> Any:
         return views.permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
-        return ops.copy(IMPLEMENTATIONS["numpy.ravel"](self, order))
+        return ops.copy(IMPLEMENTATIONS["numpy"]["ravel"](self, order))
 
     def view(self, dtype: Any = None) -> Any:
         if dtype is None or self._dtype == dtype:
@@ -313,7 +315,7 @@ def define_operators(kind: type, mutable: type, apply: Callable[..., Any]) -> No
 
 
 def _method(name: str) -> Callable[..., Any]:
-    return lambda *args, **kwargs: IMPLEMENTATIONS[f"numpy.{name}"](*args, **kwargs)
+    return lambda *args, **kwargs: IMPLEMENTATIONS["numpy"][name](*args, **kwargs)
 
 
 define_operators(NumPyMethods, Tracer, elementwise)

@@ -1,14 +1,15 @@
 """`jit`, and what happens on a call that native dispatch cannot serve."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import operator
 import os
 import sys
-import traceback
 import types
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 import numpy as np
@@ -150,7 +151,7 @@ class Jitted(Dispatcher, Generic[R]):
 
     def _place_of(self, abandoned: Abandoned) -> tuple[str, int]:
         """The user's line at which a trace ended, or else where the function starts."""
-        frames = traceback.walk_tb(cast(BaseException, abandoned.__cause__).__traceback__)
+        frames = _frames_of(cast(BaseException, abandoned.__cause__))
         places = [(frame.f_code.co_filename, line) for frame, line in frames if type(frame.f_globals) is Globals]
         libraries = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(np.__file__)), "<frozen")
         own = [place for place in places if not place[0].startswith(libraries)]
@@ -167,8 +168,8 @@ class Jitted(Dispatcher, Generic[R]):
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
     @overload
-    def __get__(self, instance: object, owner: type | None = None) -> "Method[R]": ...
-    def __get__(self, instance: object, owner: type | None = None) -> "Self | Method[R]":
+    def __get__(self, instance: object, owner: type | None = None) -> Method[R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Self | Method[R]:
         return self if instance is None else Method(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -278,8 +279,14 @@ def _has_out_parameter(fn: Callable[..., Any]) -> bool:
         return False
 
 
+def _frames_of(error: BaseException) -> Iterator[tuple[types.FrameType, int]]:
+    import traceback
+
+    return traceback.walk_tb(error.__traceback__)
+
+
 def _comes_from_lanefold(error: BaseException) -> bool:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    *_, (frame, _) = _frames_of(error)
     return str(frame.f_globals.get("__name__")).startswith("lanefold.")
 
 

@@ -1,5 +1,7 @@
 """What `explain` returns."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from lanefold._native import Compiled

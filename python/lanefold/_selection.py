@@ -1,5 +1,7 @@
 """`x[mask]`, for the uses in which its length never matters."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
@@ -15,6 +17,7 @@ class Selection:
     Elementwise work is done on all of them. The result can be assigned under the same mask, or reduced.
     """
 
+    __slots__ = ("_dtype", "axis", "dtype", "mask", "ndim", "source", "values")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, values: Any, mask: Any, axis: int, source: Any = None) -> None:
@@ -100,7 +103,7 @@ class Selection:
             result = total(name, self.values, dtype)
         return views.expand_dims(result, range(self.ndim) if over_all else self.axis) if keepdims else result
 
-    def astype(self, dtype: Any) -> "Selection":
+    def astype(self, dtype: Any) -> Selection:
         return Selection(ops.copy(self.values, dtype), self.mask, self.axis)
 
     def gather(self) -> Any:

@@ -1,5 +1,7 @@
 """`x[key]` and `x[key] = value` for keys with masks and lists. The extension module serves the others by itself."""
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Any
@@ -71,7 +73,7 @@ class Subscript:
     def _is_selection(self) -> bool:
         return len(self.masks) == len(self.arrays) == 1
 
-    def _without_masks(self) -> "Subscript":
+    def _without_masks(self) -> Subscript:
         """The same subscript with positions for masks, which must then be constant."""
         if not all(mask.ndim and graph().is_constant(mask) for mask in self.masks):
             refuse("index: a mask beside another array is not supported", "Use np.where")

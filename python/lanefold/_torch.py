@@ -1,5 +1,7 @@
 """Traced torch tensors, whose operators and methods follow PyTorch. This is imported only once a tensor is seen."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math

@@ -40,7 +40,9 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // The tables of the code generator and of NumPy's C API would otherwise be built during the first call.
         lanefold::warm_up();
+        Dtype(lanefold::DType::F64).into_pyobject(module.py())?;
         let row = |function: &Elementwise| (function.name, (function.aliases, function.parameters, function.summary));
         module.add("ELEMENTWISE", Elementwise::ALL.iter().map(row).collect::<std::collections::BTreeMap<_, _>>())?;
         module.add("MISSING", crate::script::missing(module.py()))

@@ -1,5 +1,7 @@
 """The functions that make or copy arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Products and norms."""
 
+from __future__ import annotations
+
 import functools
 import math
 from typing import Any

@@ -1,5 +1,7 @@
 """The functions that rearrange, join, cut and pick elements."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable
 from typing import Any

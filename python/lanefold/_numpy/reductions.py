@@ -1,5 +1,7 @@
 """The reductions and statistics."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,7 @@
 """Enters functions in the table of what is traced in place of a library's own."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,7 +15,7 @@ def implements(names: str, module: str = "numpy", *, creates: bool = False) -> C
     """Enters a function under each of these names. One that `creates` an array is traced whatever its arguments."""
 
     def enter(function: F) -> F:
-        IMPLEMENTATIONS.update(dict.fromkeys((f"{module}.{name}" for name in names.split()), function))
+        IMPLEMENTATIONS.setdefault(module, {}).update(dict.fromkeys(names.split(), function))
         if creates:
             CREATORS.add(function)
         return function

@@ -1,5 +1,7 @@
 """The ufuncs, and the other elementwise functions."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any
 

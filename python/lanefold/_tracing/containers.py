@@ -1,5 +1,7 @@
 """The items of outside dicts, lists and tuples: reads are recorded, and changes are held back."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any
@@ -23,7 +25,7 @@ class Reference:
 class DictItems(MutableMapping[Any, Any]):
     """A dict. Reading one key makes only that key a condition of the trace."""
 
-    def __init__(self, outside: "Outside", slot: int, real: dict[Any, Any], arguments: bool = False) -> None:
+    def __init__(self, outside: Outside, slot: int, real: dict[Any, Any], arguments: bool = False) -> None:
         self._outside = outside
         self._slot = slot
         self._real = real
@@ -118,7 +120,7 @@ class DictItems(MutableMapping[Any, Any]):
 class ListItems(MutableSequence[Any]):
     """A list or a tuple. Appending reads nothing, and indexing reads only the length and one item."""
 
-    def __init__(self, outside: "Outside", slot: int, real: list[Any] | tuple[Any, ...], arguments: bool) -> None:
+    def __init__(self, outside: Outside, slot: int, real: list[Any] | tuple[Any, ...], arguments: bool) -> None:
         self._outside = outside
         self._slot = slot
         self._real = real

@@ -1,26 +1,25 @@
 """Calls of built-in and library functions from traced code."""
 
+from __future__ import annotations
+
 import builtins
 import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from lanefold._native import Array, ops, views
+from lanefold._native import MISSING, Array, ops, views
 from lanefold._tracing.number import Number, derive, is_constant_number
-from lanefold._tracing.objects import Instance, apparent_type, is_instance, real_class, refuse_native
-from lanefold._tracing.proxy import is_proxy, model_of
-from lanefold._tracing.trace import graph, refuse
+from lanefold._tracing.objects import apparent_type, is_instance, real_class, refuse_native
+from lanefold._tracing.proxy import Model, is_proxy, model_of, new_proxy
+from lanefold._tracing.trace import current, graph, refuse
 from lanefold._tracing.values import GENERIC_MODULES, is_library, is_value, package_of
 
-if TYPE_CHECKING:
-    from lanefold._tracing.outside import Outside
-
-IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
-"""What is traced in place of each library function, by the dotted name of that function."""
+IMPLEMENTATIONS: dict[str, dict[str, Callable[..., Any]]] = {}
+"""What is traced in place of each library function, by its module and its name."""
 CREATORS: set[Callable[..., Any]] = set()
 """The implementations that are used even if no argument is a traced array."""
 
@@ -43,7 +42,8 @@ def _module_of(value: Any) -> str | None:
     if isinstance(value, types.BuiltinFunctionType):
         return value.__module__ or _module_of(value.__self__)
     if isinstance(value, np.ufunc):
-        return None if all("O" in signature for signature in value.types) else "numpy"
+        # One that `np.frompyfunc` made has a single loop, over objects.
+        return None if value.ntypes == 1 and "O" in value.types[0] else "numpy"
     is_numpys = type(value) is type(np.sum) or type(value).__module__ == type(np.mgrid).__module__
     return "numpy" if is_numpys else None
 
@@ -53,66 +53,64 @@ def defines(value: object) -> bool:
     return is_library(_module_of(value))
 
 
-class Library(Instance):
-    """A trusted module or function. What is read from it needs no check."""
+class Library(Model):
+    """A trusted module or function. What is read from it needs no check, so one model serves every trace."""
+
+    def __init__(self, real: object) -> None:
+        self.real = real
+        self.kind = type(real)
 
     def get(self, name: str) -> Any:
-        return self.outside.constant(getattr(self.real, name))
-
-    def set(self, name: str, value: object) -> None:
-        refuse(f"setattr: changing `{name}` of a library cannot be repeated on later calls")
+        return current().constant(getattr(self.real, name))
 
     def special(self, name: str) -> Callable[..., Any]:
         if name == "__call__":
             return lambda *args, **kwargs: call_library(self.real, args, kwargs)
         if name == "__getitem__":
             return lambda key: _call_on_constants(self.real.__getitem__, (key,), {})
-        return super().special(name)
+        return lambda *others: getattr(self.real, name)(*map(real_class, others))
 
 
-def stand_in(outside: "Outside", value: Any) -> Any:
+def stand_in(value: Any) -> Any:
     """What stands for something that a library `defines`."""
     package = package_of(_module_of(value))
     takes_stand_ins = package in GENERIC_MODULES or package == "lanefold"
     if callable(value) and takes_stand_ins and getattr(value, "__name__", "") not in _IMPURE:
         return REPLACEMENTS.get(value, value)
-    return outside.adopt(Library(outside, type(value), outside.script.constant(value), value))
+    return _proxy_for(value)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
+def _proxy_for(value: object) -> Any:
+    return new_proxy(Library(value))
+
+
+@functools.lru_cache(maxsize=4096)
 def _implementation(function: Callable[..., Any]) -> Callable[..., Any] | None:
     if package_of(_module_of(function)) == "torch":
         import lanefold._torch  # noqa: F401
+    name = getattr(function, "__name__", "")
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
-        return getattr(_implementation(ufunc), function.__name__, None)
-    return _by_identity(len(sys.modules), len(IMPLEMENTATIONS)).get(id(function))
-
-
-@functools.lru_cache(maxsize=1)
-def _by_identity(_modules: int, _entries: int) -> dict[int, Callable[..., Any]]:
-    """The table for the libraries that have been imported."""
-    found = {}
-    for dotted, implementation in IMPLEMENTATIONS.items():
-        module, _, name = dotted.rpartition(".")
-        if function := getattr(sys.modules.get(module), name, None):
-            found[id(function)] = implementation
-    return found
+        return getattr(_implementation(ufunc), name, None)
+    owners = (module for module in IMPLEMENTATIONS if vars(sys.modules.get(module, builtins)).get(name) is function)
+    return next((IMPLEMENTATIONS[module][name] for module in owners if name in IMPLEMENTATIONS[module]), None)
 
 
 def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Traces a call of a numeric library's function."""
     implementation = _implementation(function)
-    if implementation and (implementation in CREATORS or _has_array(args) or _has_array([*kwargs.values()])):
+    if implementation and (implementation in CREATORS or _has_array(args) or _has_array(kwargs.values())):
         return implementation(*args, **kwargs)
     name = getattr(function, "__name__", "")
     if package_of(getattr(function, "__module__", None)) == "torch":
         refuse(f"torch.{name}: this function is not supported", "torch.compile(backend='lanefold') runs any model")
     if name in _IMPURE:
         refuse_native(name, None)
-    is_elementwise = isinstance(function, np.ufunc) or getattr(function, "__module__", None) == "math"
     are_numbers = all(type(operand) is Number or is_constant_number(operand) for operand in args)
-    if is_elementwise and are_numbers and not kwargs and Number in map(type, args):
-        return derive(function, *args)
+    if are_numbers and Number in map(type, args) and is_value(tuple(kwargs.values())):
+        result = derive(functools.partial(function, **kwargs) if kwargs else function, *args)
+        if result is not MISSING:
+            return result
     return _call_on_constants(function, args, kwargs)
 
 
@@ -122,11 +120,8 @@ def is_sequence(value: object) -> bool:
 
 
 def _has_array(values: Any) -> bool:
-    from lanefold._selection import Selection
-
-    return any(
-        issubclass(type(value), Array | Selection) or (is_sequence(value) and _has_array(value)) for value in values
-    )
+    # Of all stand-ins, only traced arrays and selections have this attribute on their class.
+    return any(hasattr(type(value), "_dtype") or (is_sequence(value) and _has_array(value)) for value in values)
 
 
 def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,5 +1,7 @@
 """Scalars that may change between calls without a new trace."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable
@@ -7,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from lanefold._native import Array, is_scalar
+from lanefold._native import MISSING, Array, is_scalar
 from lanefold._tracing.trace import current
+from lanefold._tracing.values import is_value
 
 
 class Number:
@@ -56,8 +59,15 @@ class Number:
         if name in ("dtype", "shape", "ndim", "size", "itemsize"):
             return getattr(self.value, name)
         if not callable(getattr(self.value, name)):
-            return derive(operator.attrgetter(name), self)
-        return lambda *args, **kwargs: derive(operator.methodcaller(name, *args, **kwargs), self)
+            return (
+                derive(operator.attrgetter(name), self) if name in ("real", "imag", "T") else getattr(self.pin(), name)
+            )
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            call = operator.methodcaller(name, *pin_all(args), **kwargs)
+            return call(self.pin()) if (result := derive(call, self)) is MISSING else result
+
+        return method
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.pin(), dtype)
@@ -83,9 +93,13 @@ def is_constant_number(value: object) -> bool:
 
 
 def derive(function: Callable[..., Any], *operands: Any) -> Any:
-    """`function(*operands)`, for a pure function of numbers and constants, computed again on each call."""
+    """`function(*operands)`, for a pure function of numbers and constants, computed again on each call.
+
+    It gives `MISSING` if the result is something else than a number or another immutable value.
+    """
     if all(operand._pinned for operand in operands if type(operand) is Number):
-        return function(*pin_all(operands))
+        value = function(*pin_all(operands))
+        return value if is_value(value) else MISSING
     trace = current()
     key = (function, *(operand.slot if type(operand) is Number else repr(operand) for operand in operands))
     if key not in trace.derived:
@@ -96,6 +110,8 @@ def derive(function: Callable[..., Any], *operands: Any) -> Any:
         except Exception:
             pin_all(operands)
             raise
+        if not is_value(value):
+            return MISSING
         slot = script.call(function, *slots)
         if type(value) is int or (is_scalar(value) and type(value) is not np.bool):
             value = Number(slot, value)

@@ -1,5 +1,7 @@
 """Python's rules for attributes, calls and classes, carried out on stand-ins."""
 
+from __future__ import annotations
+
 import builtins
 import functools
 import operator
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanefold._native import MISSING, Dispatcher
 from lanefold._tracing.containers import DictItems, ListItems, Reference
-from lanefold._tracing.proxy import Model, is_proxy, model_of
+from lanefold._tracing.proxy import Model, is_proxy, model_of, new_proxy
 from lanefold._tracing.trace import refuse
 from lanefold._tracing.values import is_library
 
@@ -45,12 +47,12 @@ def _is_ours(member: object) -> bool:
 class Instance(Model):
     """An object of any class. It has no slot and no real object if the traced code made it."""
 
-    def __init__(self, outside: "Outside", kind: type, slot: int | None, real: Any, arguments: bool = False) -> None:
+    def __init__(self, outside: Outside, kind: type, slot: int | None, real: Any, arguments: bool = False) -> None:
         self.outside = outside
         self.kind = kind
         self.slot = slot
         self.real = real
-        self.proxy: Any = None
+        self._proxy: Any = None
         self.fields: dict[str, Any] = {}
         self.members: dict[tuple[str, type | None], Any] = {}
         self.items: DictItems | ListItems | None = None
@@ -58,6 +60,14 @@ class Instance(Model):
             self.items = DictItems(outside, slot, real, arguments)
         elif slot is not None and issubclass(kind, list | tuple):
             self.items = ListItems(outside, slot, real, arguments)
+        outside.models.append(self)
+
+    @property
+    def proxy(self) -> Any:
+        """What traced code holds."""
+        if self._proxy is None:
+            self._proxy = new_proxy(self)
+        return self._proxy
 
     @functools.cached_property
     def attributes(self) -> MutableMapping[str, Any]:
@@ -214,7 +224,7 @@ def refuse_native(name: str, module: str | None) -> NoReturn:
 class Globals(dict[str, Any]):
     """The globals of a function's copy. Python reads them through `__missing__`, but writes straight to the dict."""
 
-    def __init__(self, outside: "Outside", real: dict[str, Any]) -> None:
+    def __init__(self, outside: Outside, real: dict[str, Any]) -> None:
         super().__init__(__name__=real.get("__name__"), __builtins__={**_FRAME_BUILTINS, "__import__": self._import})
         self.outside = outside
         self.real = real
@@ -317,9 +327,9 @@ class Class(Instance):
             return self.outside.call_library(self.real, args, kwargs)
         if self.real.__new__ is not object.__new__:
             refuse_native(self.real.__name__, self.real.__module__)
-        instance = self.outside.adopt(Instance(self.outside, self.real, None, None))
-        model_of(instance).special("__init__")(*args, **kwargs)
-        return instance
+        instance = Instance(self.outside, self.real, None, None)
+        instance.special("__init__")(*args, **kwargs)
+        return instance.proxy
 
 
 def _implicit_super_arguments(frame: types.FrameType) -> tuple[Any, Any]:

@@ -1,5 +1,7 @@
 """Chooses the stand-in for each value that a traced function reads, and records the checks that keep it current."""
 
+from __future__ import annotations
+
 import functools
 import opcode
 import sys
@@ -14,7 +16,7 @@ from lanefold._tracing import library
 from lanefold._tracing.containers import DictItems, ListItems, Reference
 from lanefold._tracing.number import Number, pin_all
 from lanefold._tracing.objects import NATIVE_METHODS, Class, Function, Globals, Instance, Module, refuse_native
-from lanefold._tracing.proxy import Model, is_proxy, model_of, new_proxy
+from lanefold._tracing.proxy import is_proxy, model_of
 from lanefold._tracing.trace import Trace, refuse
 from lanefold._tracing.values import is_library, is_plain_class, is_value
 
@@ -47,9 +49,9 @@ class Outside:
         self.repeats_an_array = False
         """Whether one array was reached twice, and given two stand-ins."""
         self._numbers_read = 0
-        self._models: list[Model] = []
+        self.models: list[Instance] = []
         self._alive: list[object] = []
-        self._mutable: dict[int, tuple[int, Any]] = {}
+        self._mutable: dict[int, tuple[int, Instance]] = {}
         self._constants: dict[int, tuple[object, Any]] = {}
         self._globals: dict[int, Globals] = {}
         self._cells: dict[int, tuple[int, types.CellType, object]] = {}
@@ -90,7 +92,7 @@ class Outside:
     def _new_constant(self, value: Any) -> Any:
         kind = type(value)
         if library.defines(value):
-            return library.stand_in(self, value)
+            return library.stand_in(value)
         if is_value(value):
             return value
         if isinstance(value, Dispatcher):
@@ -106,7 +108,7 @@ class Outside:
             module = value.__module__ or type(value.__self__).__module__
             return lambda *args, **kwargs: refuse_native(value.__qualname__, module)
         model = Function if kind is types.FunctionType else Class if isinstance(value, type) else Module
-        return self.adopt(model(self, kind, slot, value))
+        return model(self, kind, slot, value).proxy
 
     def _has_changed(self, value: object) -> bool:
         """Whether an outside number seems to be a counter or the like. The others make better code as constants."""
@@ -154,10 +156,6 @@ class Outside:
 
     def _object(self, slot: int, value: Any, arguments: bool) -> Any:
         kind, script = type(value), self.script
-        if id(value) in self._mutable:
-            first, stand_in = self._mutable[id(value)]
-            script.require_same(slot, first)
-            return stand_in
         script.require_type(slot, kind)
         if hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"):
             refuse(
@@ -172,26 +170,27 @@ class Outside:
         if kind is set and is_value(members := frozenset(value)):
             script.require_equal(script.call(frozenset, slot), members)
             return members
-        stand_in = self.adopt(Instance(self, kind, slot, value, arguments))
-        self._mutable[id(value)] = (slot, stand_in)
-        return stand_in
+        return self._model_for(slot, value, arguments).proxy
 
-    def adopt(self, model: Instance) -> Any:
-        """The proxy for a new model."""
-        self._models.append(model)
-        model.proxy = new_proxy(model)
-        return model.proxy
+    def _model_for(self, slot: int, value: object, arguments: bool) -> Instance:
+        """The model of a mutable object, which every path to that object shares."""
+        if id(value) in self._mutable:
+            self.script.require_same(slot, self._mutable[id(value)][0])
+        else:
+            self._mutable[id(value)] = (slot, Instance(self, type(value), slot, value, arguments))
+        return self._mutable[id(value)][1]
 
     def identify(self, stand_in: object) -> object:
         """The real object behind a proxy, which must be that very object on every call."""
-        if not is_proxy(stand_in) or (slot := model_of(stand_in).slot) is None:
+        if not is_proxy(stand_in) or (model := model_of(stand_in)).real is None:
             refuse(f"dict: a key of type {type(stand_in).__name__} cannot be tracked")
-        self.script.require_is(slot, model_of(stand_in).real)
-        return model_of(stand_in).real
+        if model.slot is not None:
+            self.script.require_is(model.slot, model.real)
+        return model.real
 
     def items_of(self, slot: int, real: dict[str, Any]) -> DictItems:
-        """The items of a namespace, shared with any other path to the same dict."""
-        items = model_of(self._object(slot, real, arguments=False)).items  # type: ignore[attr-defined]
+        """The items of a namespace."""
+        items = self._model_for(slot, real, arguments=False).items
         assert isinstance(items, DictItems)
         return items
 
@@ -246,19 +245,19 @@ class Outside:
         for slot, cell, value in self._cells.values():
             if cell != types.CellType() and cell.cell_contents is not value:
                 self.trace.effects.append((setattr, (Reference(slot), "cell_contents", cell.cell_contents)))
-        for model in self._models:
-            if isinstance(items := getattr(model, "items", None), ListItems) and items.appended:
+        for model in self.models:
+            if isinstance(items := model.items, ListItems) and items.appended:
                 items.settle()
         # Two objects that were distinct may later be one, unless the function could tell.
         if self._history.compares_identity:
-            self.script.require_distinct([slot for slot, _ in (self._mutable | self._arrays).values()])
+            self.script.require_distinct([slot for slot, _ in (*self._mutable.values(), *self._arrays.values())])
         elif self.trace.effects or self.has_compared_objects:
             self.script.require_distinct([slot for slot, _ in self._mutable.values()])
 
     def release(self) -> None:
         """Breaks the cycles among stand-ins, which would keep the caller's arrays alive until a collection."""
         namespaces: list[MutableMapping[str, Any]] = [*self._globals.values(), *map(vars, self._globals.values())]
-        for namespace in (*namespaces, *map(vars, self._models), vars(self.trace), vars(self)):
+        for namespace in (*namespaces, *map(vars, self.models), vars(self.trace), vars(self)):
             namespace.clear()
 
 

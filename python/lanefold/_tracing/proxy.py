@@ -1,5 +1,7 @@
 """The object that traced code holds in place of an outside one."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,7 +17,7 @@ class Model:
     real: Any = None
     """The real object; none for one that the traced code made."""
     slot: int | None = None
-    """Where each call finds the real object."""
+    """Where each call finds the real object, unless that is a library's."""
 
     def get(self, name: str) -> Any:
         """Reads an attribute."""
@@ -52,6 +54,7 @@ class Proxy:
 _MODEL = Proxy.__dict__["model"]
 model_of: Callable[[Any], Model] = _MODEL.__get__
 
+_IS_SEQUENCE, _IS_MAPPING = 1 << 5, 1 << 6
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 _SPECIAL_NAMES = frozenset(
     f"__{name}__"
@@ -85,7 +88,7 @@ def _proxy_class(kind: type) -> type:
     names = {name for base in kind.__mro__ for name in _SPECIAL_NAMES.intersection(vars(base))}
     proxy_class = type(kind.__name__, (Proxy,), {"__slots__": ()} | {name: forward(name) for name in names})
     # `match` goes by the flags that registering sets.
-    for protocol in (Mapping, Sequence):
-        if issubclass(kind, protocol):
+    for flag, protocol in ((_IS_SEQUENCE, Sequence), (_IS_MAPPING, Mapping)):
+        if kind.__flags__ & flag:
             protocol.register(proxy_class)
     return proxy_class

@@ -1,5 +1,7 @@
 """Compiles a finished trace, and records the steps that build its result and repeat its effects."""
 
+from __future__ import annotations
+
 import sys
 import types
 from collections import OrderedDict
@@ -22,7 +24,7 @@ from lanefold._tracing.values import is_plain_class, is_value
 class Recipe:
     """How to make one object after a run: `function(*parts)`, or without a function a tuple of the parts."""
 
-    def __init__(self, function: Callable[..., object] | None, *parts: "Recipe") -> None:
+    def __init__(self, function: Callable[..., object] | None, *parts: Recipe) -> None:
         self.function = function
         self.parts = parts
         self.slot: int | None = None
@@ -71,6 +73,8 @@ class Results:
             model = model_of(value)
             if isinstance(model, Instance) and model.slot is None:
                 return Recipe(_instance, self._constant(model.kind), self._recipe({**model.attributes, **model.fields}))
+            if model.slot is None:
+                return self._constant(model.real)
             known.slot = model.slot
         elif is_value(value):
             return self._constant(value)

@@ -1,5 +1,7 @@
 """Traces one call from start to end."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """The state of the trace in progress."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn

@@ -1,6 +1,9 @@
 """Tells the objects that traced code may hold as they are from those that need a stand-in."""
 
+from __future__ import annotations
+
 import enum
+import functools
 import sys
 import types
 
@@ -25,6 +28,7 @@ NUMERIC_MODULES = frozenset("math cmath numpy scipy ml_dtypes torch lanefold".sp
 """Their functions are known by name, or else are pure."""
 
 
+@functools.cache
 def package_of(module: str | None) -> str:
     """The library that a module belongs to. The stateful parts of the numeric ones count as libraries of their own."""
     root, _, rest = (module or "").partition(".")
