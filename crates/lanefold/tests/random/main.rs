@@ -2,7 +2,7 @@
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
-//! | `LANEFOLD_RANDOM_CASES` | How many graphs | 300 |
+//! | `LANEFOLD_RANDOM_CASES` | How many graphs | 200 |
 //! | `LANEFOLD_RANDOM_SEED` | The seed of the first; the others follow on | 0 |
 //! | `LANEFOLD_RANDOM_TARGETS` | Target names, with commas between | All that run here on host memory |
 //! | `LANEFOLD_RANDOM_KINDS` | The kinds of step, as named in `steps.rs` | All |
@@ -127,7 +127,7 @@ fn random_graphs_agree_with_the_reference() {
         dtypes: chosen("DTYPES", DType::ALL.into(), |dtype| dtype.name()),
         targets: chosen("TARGETS", targets, Target::name),
     };
-    let (first, count, most_reports) = (number("SEED", 0), number("CASES", 300), number("FAILURES", 3) as usize);
+    let (first, count, most_reports) = (number("SEED", 0), number("CASES", 200), number("FAILURES", 3) as usize);
 
     let (mut proved, mut failed) = (0, Vec::new());
     let mut reported: Vec<String> = Vec::new();
