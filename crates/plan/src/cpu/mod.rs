@@ -3,6 +3,7 @@
 mod contraction;
 mod nest;
 mod stages;
+mod streaming;
 mod tiles;
 mod vector;
 pub mod window;

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use lanefold_graph::{Reducer, WindowSpan};
 use lanefold_kernel::{Binary, CacheLevel, Compare, Convert, Op, Type, Value};
-use lanefold_plan::Cpu;
 use lanefold_plan::cpu::window::{Dim, Sweep};
+use lanefold_plan::{Cpu, Memory};
 use lanefold_scalar as scalar;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
@@ -64,7 +64,11 @@ impl<'e, 'a> Block<'e, 'a> {
         }
         let (sweep, identity) = (self.sweep, self.identity());
         let (emitter, tap) = (&mut *self.emitter, &self.rows.taps[number]);
-        let at = tap.offset.map_or(point.clone(), |(axis, offset)| moved(point, axis, offset));
+        let mut at = tap.offset.map_or(point.clone(), |(axis, offset)| moved(point, axis, offset));
+        // Scratch has room for a whole vector to be read anywhere.
+        if emitter.group.exprs.access(sweep.source[0]).is_some_and(|access| access.memory == Memory::Scratch) {
+            at.active = sweep.lanes;
+        }
         let locals = || tap.locals.iter().copied().chain([(sweep.dim.source, self.locals[1])]);
         locals().for_each(|(axis, local)| emitter.positions[axis].local = Some(local));
         for access in sweep.prefetches.iter().filter(|_| tap.is_new) {
@@ -112,7 +116,8 @@ impl<'e, 'a> Block<'e, 'a> {
     /// first.
     pub fn write(&mut self, row: usize, point: &Point, state: Option<Components>) {
         let (sweep, state) = (self.sweep, state.unwrap_or_else(|| self.identity()));
-        let point = &self.rows.first.map_or(point.clone(), |(axis, _)| moved(point, axis, row));
+        let point = self.rows.first.map_or(point.clone(), |(axis, _)| moved(point, axis, row));
+        let point = &Point { active: if sweep.writes_whole_vectors { sweep.lanes } else { point.active }, ..point };
         let locals = || self.rows.first.into_iter().chain([(sweep.dim.result, self.locals[0])]);
         locals().for_each(|(axis, local)| self.emitter.positions[axis].local = Some(local));
         self.emitter.scoped(|emitter| {

@@ -88,6 +88,10 @@ impl Lines<'_, '_> {
                 let period = (ladder[line.rung].step / ladder[rung].step) as i64;
                 let first =
                     (self.extents[line.rung].0 + offset as i64 - self.extents[rung].0) / ladder[rung].step as i64;
+                let start = elements.start + first * channels;
+                if rung == 0 && period == 1 && self.can_load(start) {
+                    return self.read(line.row, start);
+                }
                 let shifted = elements.clone().map(|at| at + first.div_euclid(period) * channels);
                 self.gather(Line { rung, period, phase: first.rem_euclid(period), ..line }, shifted)
             });
@@ -98,6 +102,14 @@ impl Lines<'_, '_> {
         };
         self.known.insert((line, number), state.clone());
         state
+    }
+
+    /// Whether a plain load gives a whole vector of the source at `offset`, which is cheaper than a shuffle.
+    fn can_load(&self, offset: i64) -> bool {
+        let (sweep, (first, needed)) = (self.block.sweep, self.extents[0]);
+        let is_plain = sweep.source.iter().all(|&id| self.block.emitter.group.exprs[id].operands.is_empty());
+        let last_whole = (sweep.dim.windows.sources as i64 - first) * self.channels - self.lanes;
+        is_plain && sweep.folded.is_empty() && (0..needed.min(last_whole + 1)).contains(&offset)
     }
 
     /// The vector of the source that starts `offset` elements after the block's first.

@@ -101,7 +101,7 @@ fn each_window<'a>(emitter: &mut Emitter<'a>, outer: &[usize], dim: Dim, nest: &
         });
         return;
     }
-    let (windows, longest) = (dim.windows, dim.windows.size());
+    let (windows, longest) = (dim.windows, dim.windows.size().min(dim.windows.sources));
     let lengths: SmallVec<[usize; 2]> = match windows.span {
         WindowSpan::Adaptive => ((windows.sources / windows.results).max(1)..=longest).collect(),
         WindowSpan::Sliding { .. } if windows.interior().len() == windows.results => smallvec![longest],

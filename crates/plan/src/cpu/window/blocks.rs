@@ -46,7 +46,8 @@ impl Blocks<'_> {
         if pass.method == Method::EachWindow {
             return 1;
         } else if windows.span == WindowSpan::Adaptive {
-            return windows.results;
+            let is_whole = pass.dim.result == self.passes.vector() || self.fits(pass, windows.results, 1);
+            return if is_whole { windows.results } else { 1 };
         } else if pass.dim.result != self.passes.vector() {
             let fits = |&block: &usize| pass.folded.is_empty() || self.fits(pass, block, 1 + sharers(windows) / 2);
             let most = block_across(windows);

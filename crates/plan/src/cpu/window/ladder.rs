@@ -41,8 +41,8 @@ impl Division {
 }
 
 struct Search {
-    /// Whether neighbouring windows are in the lanes of one register, rather than each in its own.
-    is_along_lanes: bool,
+    /// The lanes and the channels, if neighbouring windows lie side by side in a register rather than each in its own.
+    along: Option<(usize, usize)>,
     dilation: usize,
     is_idempotent: bool,
     /// The cheapest way to windows of a size at a step, with its instructions for each source position.
@@ -56,6 +56,20 @@ impl Search {
             return 1;
         }
         division.offsets(size).0.fold(step, |step, offset| gcd(step, offset * self.dilation))
+    }
+
+    /// The instructions for one vector of windows of `size`, `step` apart.
+    fn rung_cost(&self, size: usize, step: usize, division: Division) -> f64 {
+        let (shorter, singles) = division.offsets(size);
+        let offsets = shorter.chain(singles);
+        let merges = (offsets.clone().count() - 1) as f64;
+        let Some((lanes, channels)) = self.along else { return merges + RUNG_COST };
+        // Each halving of the step shuffles all of the lower rung.
+        let thinning = step / self.lower_step(size, step, division);
+        let shifts = offsets.filter(|offset| !(offset * self.dilation / step * channels).is_multiple_of(lanes)).count();
+        // Elements can often be loaded already shifted. The shifts of one rung may share a further shuffle.
+        let shifting = if division.size == 1 { shifts as f64 / 2.0 } else { (shifts + shifts.min(1)) as f64 };
+        merges + RUNG_COST + shifting + (thinning * thinning.ilog2() as usize) as f64
     }
 
     /// Recurses once for each rung.
@@ -72,13 +86,8 @@ impl Search {
             let may_overlap = self.is_idempotent && !size.is_multiple_of(lower);
             for overlaps in [false].into_iter().chain(may_overlap.then_some(true)) {
                 let division = Division { size: lower, overlaps };
-                let ((shorter, singles), lower_step) = (division.offsets(size), self.lower_step(size, step, division));
-                let merges = (shorter.count() + singles.len() - 1) as f64;
-                // Each halving of the step shuffles all of the lower rung.
-                let thinning = step / lower_step;
-                let shuffles = if self.is_along_lanes { thinning * thinning.ilog2() as usize } else { 0 };
-                let own = merges + shuffles as f64 + RUNG_COST;
-                let cost = own / step as f64 + self.cost(lower, lower_step);
+                let lower_step = self.lower_step(size, step, division);
+                let cost = self.rung_cost(size, step, division) / step as f64 + self.cost(lower, lower_step);
                 if cost < best.0 {
                     best = (cost, division);
                 }
@@ -90,9 +99,9 @@ impl Search {
 }
 
 /// The rungs that reach the sliding `windows` in the fewest instructions.
-pub(super) fn ladder(windows: Windows, is_idempotent: bool, is_along_lanes: bool) -> Vec<Rung> {
+pub(super) fn ladder(windows: Windows, is_idempotent: bool, along: Option<(usize, usize)>) -> Vec<Rung> {
     let (mut size, mut step, dilation) = (windows.size(), windows.stride(), windows.dilation());
-    let mut search = Search { is_along_lanes, dilation, is_idempotent, best: FxHashMap::default() };
+    let mut search = Search { along, dilation, is_idempotent, best: FxHashMap::default() };
     search.cost(size, step);
     let mut descent = Vec::new();
     while size > 1 || descent.is_empty() {

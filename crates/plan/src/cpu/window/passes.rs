@@ -67,7 +67,7 @@ impl Pass {
         let (windows, method) = (dim.windows, method(dim.windows, along));
         let swept = |windows: Windows| {
             let has_ladder = method != Method::EachWindow && windows.span != WindowSpan::Adaptive;
-            Swept { windows, ladder: if has_ladder { ladder(windows, is_idempotent, along.is_some()) } else { vec![] } }
+            Swept { windows, ladder: if has_ladder { ladder(windows, is_idempotent, along) } else { vec![] } }
         };
         if method != Method::Scan {
             return Self { dim, method, swept: swept(windows), rest: None, period: (1, 1), folded: Vec::new() };
@@ -210,7 +210,7 @@ fn method(windows: Windows, along: Option<(usize, usize)>) -> Method {
     if is_short && (windows.results - windows.interior().len()) * channels <= MAX_SPECIAL_VECTORS {
         return Method::Sweep;
     }
-    let each = vectors(size) + if along.is_some() { ACROSS_LANES_COST } else { WINDOW_COST };
+    let each = vectors(size.min(windows.sources)) + if along.is_some() { ACROSS_LANES_COST } else { WINDOW_COST };
     let scanning = vectors(windows.region_length(windows.results)).saturating_mul(SCAN_COST);
     let is_looping_cheaper = windows.results.saturating_mul(each) <= scanning;
     if windows.dilation() == 1 && is_looping_cheaper { Method::EachWindow } else { Method::Scan }

@@ -4,6 +4,7 @@ use lanefold_graph::{Affine, Reducer, WindowSpan};
 use rustc_hash::FxHashMap;
 
 use super::stage::Dim;
+use crate::cpu::streaming::outgrows_cache;
 use crate::{Access, Cpu, ExprId, Group, Kind, Operands, Windows};
 
 /// A group, with its window reduction picked out.
@@ -68,7 +69,7 @@ impl Pooling {
     pub fn outgrows(&self, cpu: &Cpu) -> bool {
         let producer = self.producer().into_iter().filter_map(|id| self.group.exprs.access(id));
         let accesses = producer.chain(self.group.stores.iter().map(|store| &store.access));
-        accesses.map(|access| self.group.bytes(access)).fold(0, usize::saturating_add) > cpu.l3_bytes * 3 / 4
+        outgrows_cache(accesses.map(|access| self.group.bytes(access)).fold(0, usize::saturating_add), cpu)
     }
 
     /// Whether the source is computed in different ways in different places.

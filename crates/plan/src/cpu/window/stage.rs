@@ -117,6 +117,8 @@ pub struct Sweep {
     pub reduced: Vec<ExprId>,
     /// Written for every window.
     pub writes: Vec<Write>,
+    /// Whether the writes have room for the lanes beyond the tile, which saves storing a vector in pieces.
+    pub writes_whole_vectors: bool,
     /// What is fetched into the cache at every element of the source, for later.
     pub prefetches: Vec<Access>,
 }

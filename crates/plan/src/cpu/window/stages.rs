@@ -8,6 +8,7 @@ use super::pooling::Pooling;
 use super::stage::{Dim, Scan, Sweep, WindowStage};
 use super::state::State;
 use super::tiles::Tiling;
+use crate::cpu::streaming::is_streamed;
 use crate::cpu::{Launch, Loop, Nest, Stage, Write, vector};
 use crate::{Access, AxisSet, Buffers, Combine, Cpu, ExprId, Kind, Memory, Reduction, Store};
 
@@ -56,7 +57,7 @@ impl Stager<'_> {
         let mut states = self.state.source.clone();
         if self.passes.stages_source {
             let homes = self.scratch();
-            let nest = Nest { prefetches: self.prefetches(&states), ..self.nest(stores(&homes, &states)) };
+            let nest = Nest { prefetches: self.prefetches(&states, None), ..self.nest(stores(&homes, &states)) };
             self.launch.stages.push(Stage::Nest(nest));
             states = self.read(&homes);
         }
@@ -90,7 +91,8 @@ impl Stager<'_> {
         is_last: bool,
     ) -> Vec<ExprId> {
         let source_lanes = self.lanes(&source, &[], self.vector());
-        let prefetches = self.prefetches(&source);
+        let is_along = self.vector() == pass.dim.source;
+        let prefetches = self.prefetches(&source, (!is_along).then_some((pass.dim, block)));
         pass.folded.iter().chain([&pass.dim]).for_each(|&dim| self.reduce_axis(dim));
         let homes = if is_last { self.layouts().0 } else { self.scratch() };
         let reduced = self.read(&homes);
@@ -98,20 +100,24 @@ impl Stager<'_> {
         let merged = rest.map(|rest| vec![self.pooling.group.exprs.map(op, &[reduced[0], rest], homes[0].dtype)]);
         let whole = merged.as_ref().unwrap_or(&reduced);
         let stores = if is_last { self.state.finish(self.pooling, whole) } else { stores(&homes, whole) };
-        let mut longest = self.tiling.tile[self.vector()];
-        if self.vector() == pass.dim.result {
-            longest = longest.max(self.tiling.tile[pass.dim.source]);
-        }
-        let lanes = source_lanes.min(self.lanes(&reduced, &stores, self.vector())).min(longest.next_power_of_two());
-        // Lines are finished one after another only if a block is a few short runs, in one row.
-        let is_along = self.vector() == pass.dim.result;
-        let block_elements = if is_along { block * pass.dim.channels } else { lanes };
-        let can_stream = rows == 1
-            && (is_along || block <= STREAMS)
-            && (block_elements.is_multiple_of(lanes) || block == pass.dim.windows.results);
-        let write =
-            |Store { access, value }| Write { streaming: can_stream && self.streams(&access, lanes), access, value };
+        let (vector, tile) = (self.vector(), &self.tiling.tile);
+        let longest = if is_along { tile[vector].max(tile[pass.dim.source]) } else { tile[vector] };
+        let lanes = source_lanes.min(self.lanes(&reduced, &stores, vector)).min(longest.next_power_of_two());
+        // Streamed lines have to be finished soon, so a block may be only a few runs of whole vectors.
+        let can_stream = match is_along {
+            true => (block * pass.dim.channels).is_multiple_of(lanes) || block == pass.dim.windows.results,
+            false => block <= STREAMS,
+        };
+        let can_stream = can_stream && rows == 1 && self.pooling.outgrows(self.cpu);
+        let write = |Store { access, value }| {
+            let vectors = [vector, lanes, tile[vector]];
+            let streaming = can_stream && is_streamed(&self.pooling.group, self.buffers, self.cpu, &access, vectors);
+            Write { access, value, streaming }
+        };
         let writes = stores.into_iter().map(write).collect();
+        // Rows of scratch are whole vectors long, but one that is to be scanned may start anywhere in its row.
+        let is_scanned = |pass: &Pass| pass.dim.source == vector && pass.method == Method::Scan;
+        let writes_whole_vectors = !is_last && !is_along && !self.passes.passes.iter().any(is_scanned);
         self.launch.stages.push(Stage::Window(WindowStage::Sweep(Sweep {
             axes: self.axes.clone(),
             lanes,
@@ -126,6 +132,7 @@ impl Stager<'_> {
             source,
             reduced: reduced.clone(),
             writes,
+            writes_whole_vectors,
         })));
         reduced
     }
@@ -192,8 +199,9 @@ impl Stager<'_> {
         self.sweep(pass, &pass.swept, block, source, rest, is_last)
     }
 
-    /// What to prefetch while `values` are computed over the latest axes, if they read memory in long runs.
-    fn prefetches(&self, values: &[ExprId]) -> Vec<Access> {
+    /// What to prefetch while `values` are computed over the latest axes, if they read memory in long runs. It lies
+    /// beyond any `block` of results that is computed all at once.
+    fn prefetches(&self, values: &[ExprId], block: Option<(Dim, usize)>) -> Vec<Access> {
         let (group, vector) = (&self.pooling.group, self.vector());
         let is_stream = |access: &&Access| {
             let (bytes, run) = (access.dtype.bytes(), self.tiling.tile[vector]);
@@ -205,24 +213,13 @@ impl Stager<'_> {
         let needed = group.exprs.needed(values.iter().copied(), |_| false).into_iter();
         let reads = needed.filter(|&id| group.exprs[id].operands.is_empty()).filter_map(|id| group.exprs.access(id));
         let streams = reads.filter(is_stream).filter(|_| self.pooling.outgrows(self.cpu));
-        streams.map(|access| moved(access, PREFETCH_BYTES as i64)).collect()
-    }
-
-    /// Whether whole vectors of `lanes` should and can be stored past the cache.
-    fn streams(&self, access: &Access, lanes: usize) -> bool {
-        let (group, vector, bytes) = (&self.pooling.group, self.vector(), (lanes * access.dtype.bytes()) as i64);
-        let is_aligned = access.buffer().is_some_and(|buffer| self.buffers[buffer].is_aligned())
-            && access.address.offset % bytes == 0
-            && access.address.terms().iter().all(|&(axis, stride)| axis == vector || stride % bytes == 0);
-        let is_cut = self.tiling.tile[vector] < group.axes[vector].extent;
-        let run = self.tiling.tile[vector] * access.dtype.bytes();
-        is_aligned
-            && bytes >= 16
-            && access.stride(vector) == access.dtype.bytes() as i64
-            && (!is_cut || run >= 4 * Cpu::LINE_BYTES && run.is_multiple_of(Cpu::LINE_BYTES))
-            && self.pooling.outgrows(self.cpu)
-            && group.bytes(access) > self.cpu.l3_bytes / 4
-            && group.loads().all(|load| load.memory != access.memory)
+        let ahead = |access: &Access| {
+            let advance =
+                |(dim, block): (Dim, usize)| access.stride(dim.source) * (block * dim.windows.stride()) as i64;
+            let advance = block.map(advance).filter(|&bytes| bytes <= self.cpu.l2_bytes as i64 / 8);
+            moved(access, advance.unwrap_or(0).max(PREFETCH_BYTES as i64))
+        };
+        streams.map(ahead).collect()
     }
 
     fn vector(&self) -> usize {

@@ -11,6 +11,8 @@ use crate::{Cpu, Sharding};
 
 /// A kernel has at least about this many tiles, if it has a task's work for each.
 const ENOUGH_TILES: usize = 64;
+/// It makes do with this many, if more would waste much.
+const FEW_TILES: usize = 8;
 /// A tile reads runs of at least this many bytes, if scratch has room, so that the hardware can prefetch them.
 const RUN_BYTES: usize = 4 * Cpu::LINE_BYTES;
 /// Starting a run costs as much as reading this many more bytes.
@@ -117,8 +119,8 @@ impl<'a> Tiler<'a> {
         elements.max(1).next_multiple_of(self.quanta[axis]).min(self.extent(axis))
     }
 
-    /// The smallest tile that wastes little, if it is to read runs of `run_bytes`.
-    fn least(&self, run_bytes: usize) -> Vec<usize> {
+    /// The smallest tile that wastes little, if it is to read runs of `run_bytes`, and perhaps to hold `whole_rows`.
+    fn least(&self, run_bytes: usize, whole_rows: bool) -> Vec<usize> {
         let (mut tile, run) = (vec![1; self.pooling.group.axes.len()], run_bytes / self.state_bytes);
         for &axis in &self.passes.order {
             let (is_vector, method) = (axis == self.passes.vector(), self.passes.along(axis).map(|pass| pass.method));
@@ -126,6 +128,9 @@ impl<'a> Tiler<'a> {
                 None if is_vector => run,
                 Some((windows, overlap)) => match method {
                     Some(Method::EachWindow) => 1,
+                    Some(_) if whole_rows && overlap > 0 && axis != self.passes.passes[0].dim.result => {
+                        self.extent(axis)
+                    }
                     Some(_) if is_vector => LENGTH_ALONG * overlap.max(run) / windows.stride(),
                     // Room for unrolled rows.
                     None if overlap >= windows.stride() => self.cpu.vector_registers / 4,
@@ -199,16 +204,31 @@ impl<'a> Tiler<'a> {
     /// The tile that wastes least, of those that suit the caches and have at most `most_results`.
     fn best(&self, most_results: usize) -> Vec<usize> {
         let Cpu { l1_bytes, l2_bytes, l3_bytes, .. } = *self.cpu;
-        // A scan's scratch outgrows the core's own caches anyway, and then long runs matter more.
+        // Long runs, and doing no overlap twice, matter more than keeping scratch within the core's own caches.
         let is_scanned = self.passes.passes[0].method == Method::Scan;
-        let (run_bytes, most_bytes) =
-            if is_scanned { (2 * RUN_BYTES, l3_bytes / 16) } else { (RUN_BYTES, l2_bytes / 2) };
-        let mut least = [run_bytes, run_bytes / 2].into_iter().map(|run_bytes| self.least(run_bytes));
-        let least =
-            least.find(|it| self.scratch_bytes(it) <= most_bytes).unwrap_or_else(|| self.least(Cpu::LINE_BYTES));
-        let mut tile = self.grown(least, l1_bytes / 2, most_results);
+        let large = (l3_bytes / 16).clamp(l2_bytes, 4 * l2_bytes);
+        let run_bytes = if is_scanned { 2 * RUN_BYTES } else { RUN_BYTES };
+        let most_cut = if is_scanned { large } else { l2_bytes / 2 };
+        let limit = most_results.saturating_mul(ENOUGH_TILES / FEW_TILES);
+        let candidates = [(run_bytes, true, large), (run_bytes, false, most_cut), (run_bytes / 2, false, most_cut)];
+        let least = candidates.into_iter().find_map(|(run_bytes, whole_rows, most_bytes)| {
+            Some(self.least(run_bytes, whole_rows))
+                .filter(|tile| self.scratch_bytes(tile) <= most_bytes && tile.iter().product::<usize>() <= limit)
+        });
+        let mut tile = least.unwrap_or_else(|| self.least(Cpu::LINE_BYTES, false));
+        tile = self.grown(tile, l1_bytes / 2, most_results);
         if is_scanned || self.scratch_bytes(&tile) > l1_bytes * 3 / 4 || self.run_bytes(&tile) < LONG_RUN_BYTES {
-            tile = self.grown(tile, l2_bytes / 4, most_results);
+            tile = self.grown(
+                tile,
+                l2_bytes / if self.passes.stages_source && !is_scanned { 8 } else { 4 },
+                if is_scanned { most_results } else { limit / 2 },
+            );
+        }
+        if self.pooling.outgrows(self.cpu) && self.run_bytes(&tile) < LONG_RUN_BYTES {
+            let vector = self.passes.vector();
+            let mut longer = tile.clone();
+            longer[vector] = self.rounded(vector, LONG_RUN_BYTES / self.state_bytes).max(tile[vector]);
+            tile = if self.scratch_bytes(&longer) <= large { longer } else { tile };
         }
         // A short last tile would repeat a whole overlap for few results.
         for &axis in &self.passes.order {
