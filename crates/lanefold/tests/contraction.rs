@@ -15,6 +15,8 @@ enum Lay {
     Sparse,
     /// Contiguous along no axis, and too far apart to shuffle.
     Scattered,
+    /// Rows of a matrix that is far wider, and larger than the caches.
+    Far,
 }
 use Lay::*;
 
@@ -54,11 +56,14 @@ fn layout(dtype: DType, shape: &[usize], lay: Lay) -> Layout {
     }
     let mut layout = Layout::dense(dtype, shape, &order);
     let step = match lay {
-        Rows | Columns => 1,
+        Rows | Columns | Far => 1,
         Sparse => -2,
         Scattered => 5,
     };
     layout.strides.iter_mut().for_each(|stride| *stride *= step);
+    if let Far = lay {
+        layout.strides[0] *= 256;
+    }
     layout
 }
 
@@ -107,7 +112,7 @@ impl Case {
     }
 
     fn compile(&self, target: Target, forced: &Overrides) -> Result<Program> {
-        compile(self.graph()?, &Options { target, schedule: Schedule::All(forced.clone()) })
+        compile(self.graph()?, &Options { target, schedule: Schedule::All(forced.clone()), ..Options::default() })
     }
 
     /// Checks the case on small integers, which show a dropped element, and on numbers that round or wrap.
@@ -177,6 +182,12 @@ fn shapes_at_the_edges_of_each_form() {
         LAYS.into_iter().enumerate().map(move |(at, lays)| matmul(shape, types[(number + at) % 3], lays))
     });
     check_all(cases.map(by_default));
+}
+
+#[test]
+fn few_rows_against_weights_that_are_streamed() {
+    let cases = [(2, [BF16; 3]), (18, [BF16, BF16, F32]), (1, [I8, I8, I32]), (9, [U8, U8, I32])];
+    check_all(cases.map(|(rows, dtypes)| by_default(matmul([rows, 70, 37], dtypes, [Rows, Far]))));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! The microkernel: a tile of accumulators that takes one block of the depth, and the way out of its sums.
 
 use lanefold_graph::DType;
-use lanefold_kernel::{Builder, Condition, Dot, Op, Type, Unary, Value};
-use lanefold_plan::Store;
-use lanefold_plan::cpu::Form;
+use lanefold_kernel::{Builder, CacheLevel, Condition, Dot, Op, Type, Unary, Value};
+use lanefold_plan::cpu::{Correction, Form};
+use lanefold_plan::{Cpu, Store};
 use lanefold_scalar::elem;
 
 use super::words::{Place, block_address, join, point};
@@ -40,7 +40,7 @@ impl<'a> Lowering<'a> {
 
     /// Finds what flipping the rows adds to each column of the open block, and stores its negative.
     pub(super) fn correct(&self, emitter: &mut Emitter<'a>) {
-        let Some(corrections) = &self.it.corrections else { return };
+        let Some(Correction::Stored(corrections)) = &self.it.correction else { return };
         let (columns, ty) = (&self.it.columns, self.accumulator_type(emitter));
         let (zero, row) = (emitter.b.constant(ty, 0), emitter.b.constant(ty, FLIPPED_ZEROS));
         let tile = (self.width(), 2 * columns.registers.min(4));
@@ -48,7 +48,7 @@ impl<'a> Lowering<'a> {
             let sums = self.each_trip(emitter, vec![zero; steps.len()], &mut |emitter, depths, mut sums| {
                 for &depth in depths {
                     for (sum, &own) in sums.iter_mut().zip(steps) {
-                        let column = self.fetch(emitter, columns, Place { own, depth }, self.it.lanes);
+                        let column = self.fetch(emitter, columns, Place { own, depth, parity: None }, self.it.lanes);
                         *sum = self.multiply_add(&mut emitter.b, *sum, row, column);
                     }
                 }
@@ -67,9 +67,10 @@ impl<'a> Lowering<'a> {
     pub(super) fn multiply(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>) -> State {
         let ty = self.accumulator_type(emitter);
         let zero = emitter.b.constant(ty, 0);
-        let count = tile.rows.len() * tile.columns.len();
+        let count = self.rows_of(tile).len() * tile.columns.len();
+        self.await_reads(emitter, tile);
         let mut start = vec![zero; count * self.it.copies];
-        if let Some(corrections) = &self.it.corrections {
+        if let Some(Correction::Stored(corrections)) = &self.it.correction {
             for (sum, own) in start[..count].iter_mut().zip(tile.columns.iter().cycle()) {
                 let address = block_address(emitter, corrections, &point([(self.it.columns.axis, own.0)], 1));
                 *sum = emitter.b.load(ty, address, self.it.lanes);
@@ -81,28 +82,54 @@ impl<'a> Lowering<'a> {
                 let addresses = &mut sums[count * self.it.copies..];
                 tile.prefetches.iter().zip(addresses).for_each(|((sweep, _), address)| sweep.fetch(emitter, address));
             }
-            for (number, &depth) in depths.iter().enumerate() {
-                self.take_step(emitter, tile, depth, &mut sums[number % self.it.copies * count..][..count]);
+            for number in 0..depths.len() {
+                self.take_step(emitter, tile, depths, number, &mut sums[number % self.it.copies * count..][..count]);
             }
             sums
         });
         let copies = |at: usize| sums.iter().skip(at).step_by(count).take(self.it.copies).copied().collect();
-        (0..count).map(|at| join(&mut emitter.b, copies(at), Builder::add)).collect()
+        let mut sums: State = (0..count).map(|at| join(&mut emitter.b, copies(at), Builder::add)).collect();
+        let excess = sums.split_off(tile.rows.len() * tile.columns.len());
+        sums.iter_mut().zip(excess.iter().cycle()).for_each(|(sum, &excess)| *sum = emitter.b.sub(*sum, excess));
+        sums
     }
 
-    /// One step along the depth. The shorter side of the tile is held in registers while the longer passes by.
-    fn take_step(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, depth: Step, sums: &mut [Value]) {
-        let lanes = self.it.lanes;
-        let fetch = |emitter: &mut Emitter<'a>, is_row: bool, own: Step| match is_row {
-            true if self.it.form == Form::Outer => {
-                let word = self.fetch(emitter, &self.it.rows, Place { own, depth }, 1);
+    /// The rows of `tile`, where `None` is one of flipped zeros.
+    fn rows_of(&self, tile: &Tile<'_>) -> Vec<Option<Step>> {
+        let extra = matches!(self.it.correction, Some(Correction::ExtraRow)).then_some(None);
+        tile.rows.iter().copied().map(Some).chain(extra).collect()
+    }
+
+    /// Fetches the lines that finishing `tile` will read.
+    fn await_reads(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>) {
+        let (last, active) = tile.columns[tile.columns.len() - 1];
+        for access in &self.it.awaited {
+            let firsts = (0..last + active).step_by(Cpu::LINE_BYTES / access.dtype.bytes());
+            for (row, column) in tile.rows.iter().flat_map(|row| firsts.clone().map(move |column| (row.0, column))) {
+                emitter.prefetch(
+                    access,
+                    &point([(self.it.rows.axis, row), (self.it.columns.axis, column)], 1),
+                    CacheLevel::L2,
+                );
+            }
+        }
+    }
+
+    /// Step `number` of a `trip`. The shorter side of the tile is held in registers while the longer passes by.
+    fn take_step(&self, emitter: &mut Emitter<'a>, tile: &Tile<'_>, trip: &[Step], number: usize, sums: &mut [Value]) {
+        let (lanes, depth, parity) = (self.it.lanes, trip[number], self.parity(trip, number));
+        let fetch = |emitter: &mut Emitter<'a>, is_row: bool, own: Option<Step>| match (is_row, own) {
+            (_, None) => emitter.b.constant(self.accumulator_type(emitter), FLIPPED_ZEROS),
+            (true, Some(own)) if self.it.form == Form::Outer => {
+                let word = self.fetch(emitter, &self.it.rows, Place { own, depth, parity }, 1);
                 emitter.b.splat(word, lanes)
             }
-            true => self.fetch(emitter, &self.it.rows, Place { own, depth }, lanes),
-            false => self.fetch(emitter, &self.it.columns, Place { own, depth }, lanes),
+            (true, Some(own)) => self.fetch(emitter, &self.it.rows, Place { own, depth, parity }, lanes),
+            (false, Some(own)) => self.fetch(emitter, &self.it.columns, Place { own, depth, parity }, lanes),
         };
-        let holds_rows = tile.rows.len() < tile.columns.len();
-        let (held, passing) = if holds_rows { (tile.rows, tile.columns) } else { (tile.columns, tile.rows) };
+        let (rows, columns) = (self.rows_of(tile), tile.columns.iter().copied().map(Some).collect::<Vec<_>>());
+        let holds_rows = rows.len() < columns.len();
+        let (held, passing) = if holds_rows { (rows, columns) } else { (columns, rows) };
         let held: Vec<Value> = held.iter().map(|&own| fetch(emitter, holds_rows, own)).collect();
         for (outer, &own) in passing.iter().enumerate() {
             let passing = fetch(emitter, !holds_rows, own);

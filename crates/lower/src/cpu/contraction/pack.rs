@@ -29,9 +29,12 @@ impl<'a> Lowering<'a> {
         each_position(emitter, &self.outer_depth(), State::new(), &mut |emitter, (), state| {
             emitter.for_vectors(across, outer, &[], state, &mut |emitter, runs, state| {
                 emitter.for_vectors(operand.read_axis, inner, &[], state, &mut |emitter, vectors, state| {
-                    for (&vector, &run) in vectors.iter().flat_map(|it| runs.iter().map(move |run| (it, run))) {
+                    for ((number, &vector), &run) in
+                        vectors.iter().enumerate().flat_map(|it| runs.iter().map(move |run| (it, run)))
+                    {
                         let (own, depth) = if across == self.depth { (vector, run) } else { (run, vector) };
-                        self.pack_vectors(emitter, operand, panel, Place { own, depth });
+                        let parity = self.parity(vectors, number);
+                        self.pack_vectors(emitter, operand, panel, Place { own, depth, parity });
                     }
                     state
                 })

@@ -16,12 +16,15 @@ use crate::loops::State;
 pub(super) struct Sweep {
     /// The bytes from one run to the next.
     across: i64,
-    /// The runs that one tile fetches side by side, and the tiles that share one run. One of the two is 1.
+    /// The runs that one tile fetches, and the tiles that share one run. One of the two is 1.
     runs: usize,
     pieces: usize,
-    /// The bytes of a run that one tile fetches, and that one trip does.
+    /// The bytes of a run that one tile fetches.
     piece: i64,
-    trip: i64,
+    /// The runs that one trip fetches from, the bytes of each, and how far it then moves on.
+    trip_runs: usize,
+    trip_bytes: i64,
+    trip_step: i64,
 }
 
 impl<'a> Lowering<'a> {
@@ -41,12 +44,20 @@ impl<'a> Lowering<'a> {
         let runs = if across == 0 { 1 } else { runs };
         let pieces = (tiles / runs).max(1);
         let piece = (along.unsigned_abs() as usize * run).div_ceil(pieces);
-        let trip = piece.div_ceil((length / (self.step() * self.it.unroll)).max(1));
-        let [piece, trip] = [piece, trip].map(|bytes| bytes as i64 * along.signum());
-        Some(Sweep { across, runs: runs.div_ceil(tiles), pieces, piece, trip })
+        let (runs, trips) = (runs.div_ceil(tiles), (length / (self.step() * self.it.unroll)).max(1));
+        let signed = |bytes: usize| bytes as i64 * along.signum();
+        // Trips go along a tile's runs side by side, unless there are many short ones. Then they go across, and may
+        // pass into those of the next tile.
+        let lines = |bytes: usize| bytes.div_ceil(Cpu::LINE_BYTES);
+        let (few_runs, few_bytes) = (runs.div_ceil(trips), piece.div_ceil(trips));
+        let (trip_runs, trip_bytes, trip_step) = match few_runs * lines(piece) < runs * lines(few_bytes) {
+            true => (few_runs, signed(piece), across * few_runs as i64),
+            false => (runs, signed(few_bytes), signed(few_bytes)),
+        };
+        Some(Sweep { across, runs, pieces, piece: signed(piece), trip_runs, trip_bytes, trip_step })
     }
 
-    /// A cursor at the rows that follow those of the open block.
+    /// A cursor at the rows of the next tile of registers.
     pub(super) fn rows_cursor(&self, emitter: &mut Emitter<'a>) -> State {
         let Some(prefetch) = &self.it.rows.prefetch else { return State::new() };
         let ahead = emitter.parameter(prefetch.next);
@@ -80,14 +91,14 @@ fn cursor(emitter: &mut Emitter<'_>, source: &Access, ahead: Value) -> State {
 impl Sweep {
     /// The fetches of one trip from `address`, which is then moved on.
     pub fn fetch(self, emitter: &mut Emitter<'_>, address: &mut Value) {
-        for run in 0..self.runs as i64 {
-            for line in (0..self.trip.abs()).step_by(Cpu::LINE_BYTES) {
-                let bytes = run * self.across + line * self.trip.signum();
+        for run in 0..self.trip_runs as i64 {
+            for line in (0..self.trip_bytes.abs()).step_by(Cpu::LINE_BYTES) {
+                let bytes = run * self.across + line * self.trip_bytes.signum();
                 let address = emitter.displaced(Address::new(Space::Global, *address), bytes);
                 emitter.b.pinned(Op::Prefetch(address, CacheLevel::L2), Type::INDEX);
             }
         }
-        *address = emitter.b.index_op(Binary::Add, *address, self.trip);
+        *address = emitter.b.index_op(Binary::Add, *address, self.trip_step);
     }
 
     /// `cursor`, an address and the number of its piece, after one more tile.

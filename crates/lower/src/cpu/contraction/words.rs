@@ -9,7 +9,7 @@ use lanefold_scalar::stored_elem;
 
 use super::Lowering;
 use crate::body::leading_lanes;
-use crate::emitter::{Emitter, Lanes, Point};
+use crate::emitter::{Emitter, Lanes, Parity, Point};
 use crate::loops::Step;
 
 /// Where a vector of words is, along the operand's own axis and along the depth.
@@ -17,6 +17,8 @@ use crate::loops::Step;
 pub(super) struct Place {
     pub own: Step,
     pub depth: Step,
+    /// Set if this step and its neighbour take the even and the odd positions of their range.
+    pub parity: Option<Parity>,
 }
 
 /// The point that lies these `(axis, positions)` from the counters.
@@ -36,6 +38,12 @@ pub(super) fn block_address(emitter: &mut Emitter<'_>, access: &Access, point: &
 }
 
 impl Lowering<'_> {
+    /// Which positions of a pair step `number` of a trip takes.
+    pub(super) fn parity(&self, trip: &[Step], number: usize) -> Option<Parity> {
+        let is_whole = trip.get(number | 1).is_some_and(|step| step.1 == self.it.lanes);
+        (self.it.pairs_steps && is_whole).then_some([Parity::Even, Parity::Odd][number % 2])
+    }
+
     pub(super) fn word_type(&self, operand: &Operand, lanes: usize) -> Type {
         Type::new(if self.word > 1 { Elem::I32 } else { stored_elem(operand.dtype) }, lanes)
     }
@@ -56,6 +64,9 @@ impl Lowering<'_> {
     /// `lanes` words of `operand` along the axis that it is read along.
     pub(super) fn compute(&self, emitter: &mut Emitter<'_>, operand: &Operand, at: Place, lanes: usize) -> Value {
         let elem = self.word_type(operand, lanes).elem;
+        if let Some(parity) = at.parity {
+            return self.alternate_elements(emitter, operand, at, parity);
+        }
         if operand.read_axis == self.depth {
             let mut elements = self.elements(emitter, operand, [at.own.0, at.depth.0], at.depth.1, lanes * self.word);
             if at.depth.1 < lanes * self.word {
@@ -77,6 +88,24 @@ impl Lowering<'_> {
         })
     }
 
+    /// Every other element of a pair of steps. Read in place, they are halves of the words that memory holds.
+    fn alternate_elements(&self, emitter: &mut Emitter<'_>, operand: &Operand, at: Place, parity: Parity) -> Value {
+        let lanes = self.it.lanes;
+        if operand.panel.is_none() {
+            let point =
+                Point { parity: at.parity, ..point([(operand.axis, at.own.0), (self.depth, at.depth.0)], lanes) };
+            emitter.vector = Some(Lanes { axis: self.depth, count: lanes });
+            let value = emitter.scoped(|emitter| emitter.value(operand.value, &point));
+            emitter.vector = None;
+            return value;
+        }
+        let odd = usize::from(parity == Parity::Odd);
+        let [low, high] = [0, 1].map(|half| {
+            self.elements(emitter, operand, [at.own.0, at.depth.0 + half * lanes - odd * lanes], lanes, lanes)
+        });
+        emitter.b.shuffle(low, high, (0..lanes).map(|lane| (2 * lane + odd) as u8))
+    }
+
     /// `count` stored elements along the axis that `operand` is read along, of which the first `active` exist.
     fn elements(
         &self,
@@ -95,7 +124,11 @@ impl Lowering<'_> {
             let (own, depth) =
                 if operand.read_axis == self.depth { (own, depth + first) } else { (own + first, depth) };
             let point = point([(operand.axis, own), (self.depth, depth)], lanes.min(active - first));
-            let stored = emitter.scoped(|emitter| emitter.stored(operand.value, operand.dtype, &point));
+            let stored = match emitter.group.exprs.access(operand.value) {
+                // Halves that are not widened fill a whole register.
+                Some(load) if load.dtype == operand.dtype => emitter.read(load, &point, None),
+                _ => emitter.scoped(|emitter| emitter.stored(operand.value, operand.dtype, &point)),
+            };
             emitter.widened(stored)
         };
         let pieces: Vec<Value> = (0..count).step_by(lanes).map(piece).collect();

@@ -47,9 +47,14 @@ impl Axes {
         self.depth[self.depth.len() - 1]
     }
 
+    /// All the summed axes.
+    pub fn summed(&self) -> AxisSet {
+        self.depth.iter().copied().collect()
+    }
+
     /// The other summed axes.
     pub fn outer_depth(&self) -> AxisSet {
-        self.depth[..self.depth.len() - 1].iter().copied().collect()
+        self.summed() - AxisSet::of(self.stepped())
     }
 }
 
@@ -125,6 +130,8 @@ pub(super) struct Side {
     pub source: Option<Access>,
     /// Whether its elements are in memory as they are multiplied.
     pub is_stored: bool,
+    /// Whether they are there as bf16, and are multiplied as f32.
+    pub is_widened_bf16: bool,
     /// The axis along which it is cheapest to read: its own, or the depth.
     pub read_axis: usize,
     pub read_lanes: usize,
@@ -147,6 +154,8 @@ impl Side {
         let exprs = &mut group.exprs;
         let is_stored =
             !is_flipped && exprs.access(factor.narrow).is_some_and(|load| load.dtype.bytes() == dtype.bytes());
+        let is_widened_bf16 =
+            dtype == DType::F32 && exprs.access(factor.narrow).is_some_and(|load| load.dtype == DType::BF16);
         let mut value = match [factor.narrow, factor.value].into_iter().find(|&id| exprs[id].dtype == dtype) {
             Some(value) => value,
             None => exprs.map(ScalarOp::Cast, &[factor.narrow], dtype),
@@ -194,7 +203,19 @@ impl Side {
         let in_one_read = if is_across { register / dtype.bytes() / word } else { register / dtype.bytes() };
         let pieces = (register / dtype.bytes() / read_lanes.min(in_one_read)) as f64;
         let (loads, operations) = (loads as f64 * pieces, operations as f64 * pieces + 2.0 * (pieces - 1.0));
-        Self { number, value, dtype, axis, source, is_stored, read_axis, read_lanes, loads, operations }
+        Self {
+            number,
+            value,
+            dtype,
+            axis,
+            source,
+            is_stored,
+            is_widened_bf16,
+            read_axis,
+            read_lanes,
+            loads,
+            operations,
+        }
     }
 
     /// The bytes between neighbours along `axis` of what it mostly reads.

@@ -1,6 +1,6 @@
 //! Chooses the microkernel: its arithmetic, its form, its tile of registers and which factors are packed.
 //!
-//! Every combination is priced in cycles of a nominal core, which has two multipliers and two load ports.
+//! Every combination is priced, and the cheapest is taken.
 
 use lanefold_graph::Result;
 
@@ -10,7 +10,7 @@ use crate::cpu::vector::{MAX_UNROLL, MAX_WIDTH};
 use crate::{Choices, Contraction, Cpu, Group, Overrides, Setting};
 
 /// Independent accumulators that keep both multipliers busy.
-const BUSY_ACCUMULATORS: usize = 8;
+pub(super) const BUSY_ACCUMULATORS: usize = 8;
 /// The most rows that are read side by side, and the most that may compete for one set of the cache.
 const MAX_ROWS: usize = 14;
 const MAX_CONFLICTING_ROWS: usize = 6;
@@ -30,8 +30,6 @@ const STREAMED_STEPS: usize = 8;
 const STREAMED_ROWS: usize = 64;
 /// Columns of more bytes than this are not expected in a core's own caches.
 const STREAMED_BYTES: usize = 512 << 10;
-/// The columns that one packing of the rows serves.
-const NOMINAL_COLUMNS: usize = 256;
 
 /// The innermost loop of a product, and what feeds it.
 #[derive(Clone)]
@@ -63,6 +61,22 @@ impl Microkernel {
         self.arithmetic.word() * if self.form == Form::Inner { self.lanes } else { 1 }
     }
 
+    /// See [`super::Product::pairs_steps`].
+    pub fn pairs_steps(&self, depth: usize) -> bool {
+        let suits = |role: usize| match self.is_packed[role] {
+            true => self.sides[role].read_axis == depth,
+            false => {
+                self.sides[role].is_widened_bf16
+                    && self.sides[role].source.as_ref().is_some_and(|it| it.stride(depth) == 2)
+            }
+        };
+        self.form == Form::Inner
+            && self.lanes > 1
+            && self.unroll.is_multiple_of(2)
+            && self.is_packed != [true; 2]
+            && (0..2).all(suits)
+    }
+
     /// Positions of the rows (`role` 0) or the columns (1) in one accumulator.
     pub fn width(&self, role: usize) -> usize {
         if role == 1 && self.form == Form::Outer { self.lanes } else { 1 }
@@ -83,16 +97,22 @@ impl Microkernel {
     }
 }
 
-struct Pricer<'a> {
-    group: &'a Group,
-    axes: &'a Axes,
-    cpu: &'a Cpu,
+/// The search for the microkernel of one contraction.
+pub(super) struct Search<'a> {
+    pub group: &'a Group,
+    pub axes: &'a Axes,
+    pub cpu: &'a Cpu,
     forced_width: Option<usize>,
 }
 
-impl Pricer<'_> {
-    fn extent(&self, axis: usize) -> usize {
+impl Search<'_> {
+    pub fn extent(&self, axis: usize) -> usize {
         self.group.axes[axis].extent
+    }
+
+    /// Whether a side that lies across the depth reaches beyond a core's own caches.
+    pub fn is_large(&self, side: &Side) -> bool {
+        side.stride(self.axes.stepped()).saturating_mul(self.extent(self.axes.stepped())) > STREAMED_BYTES
     }
 
     /// Whether the microkernel can take a side from where it lies.
@@ -123,6 +143,7 @@ impl Pricer<'_> {
         let lanes = wanted.min(register);
         let vectors = if form == Form::Outer { columns.div_ceil(lanes) } else { columns };
         let spare = usize::from(arithmetic.instructions(self.cpu).1 > 0.0);
+        let extra_rows = usize::from(arithmetic.flips_rows && !is_packed[1]);
         let conflicts = !is_packed[0] && sides[0].stride(sides[0].axis).is_multiple_of(CONFLICT_STRIDE);
         let most_rows = if conflicts || form == Form::Inner { MAX_CONFLICTING_ROWS } else { MAX_ROWS };
         let contiguous = self.group.stores[0].access.contiguous_axis();
@@ -131,14 +152,15 @@ impl Pricer<'_> {
         let is_streamed = form == Form::Outer
             && sides[1].read_axis == sides[1].axis
             && self.group.volume(self.axes.own[sides[0].number]) <= STREAMED_ROWS
-            && sides[1].stride(self.axes.stepped()).saturating_mul(self.extent(self.axes.stepped())) > STREAMED_BYTES;
+            && self.is_large(&sides[1]);
         let (least, most) = match self.forced_width {
             Some(width) if form == Form::Outer && width > lanes => ((width / lanes).min(vectors), width / lanes),
             _ => (1, MAX_COLUMNS),
         };
         (least..=most.min(vectors)).map(move |across| {
             // The shorter side of the tile is held in registers, and the longer passes through one.
-            let fits = |&down: &usize| down * across + down.min(across) + 1 + spare <= self.cpu.vector_registers;
+            let needs = |down: usize| down * across + down.min(across) + 1 + spare;
+            let fits = |&down: &usize| needs(down + extra_rows) <= self.cpu.vector_registers;
             let down = (1..=most_rows).rev().find(fits).unwrap_or(1);
             let down = rows.div_ceil(rows.div_ceil(down));
             let copies = 1 << (BUSY_ACCUMULATORS / (down * across)).clamp(1, 4).ilog2();
@@ -175,90 +197,17 @@ impl Pricer<'_> {
                 let least = match kernel.is_packed[1] {
                     true if kernel.is_streamed => 2 * self.extent(rows.axis).next_power_of_two().max(STREAMED_STEPS),
                     true => MAX_STEPS,
-                    false => STREAMED_STEPS / step.min(2),
+                    false if step > 1 && self.extent(rows.axis) <= 4 || step > 2 => STREAMED_STEPS / 2,
+                    false => STREAMED_STEPS,
                 };
-                in_cache.max(least).min(ROW_BYTES / (step * rows.dtype.bytes()))
+                // Shallower blocks are wider, so that packed rows serve more columns. Wide registers come with caches
+                // that have room for both.
+                let row_bytes =
+                    if kernel.is_packed[0] && self.cpu.vector_bits < 512 { ROW_BYTES / 2 } else { ROW_BYTES };
+                in_cache.max(least).min(row_bytes / (step * rows.dtype.bytes()))
             }
         };
         steps.min(MAX_STEPS)
-    }
-
-    /// The cycles of one step of a tile of `registers`.
-    fn step_cycles(&self, kernel: &Microkernel, registers: [usize; 2]) -> f64 {
-        let accumulators = (registers[0] * registers[1]) as f64;
-        let (multiplies, others) = kernel.arithmetic.instructions(self.cpu);
-        let (mut loads, mut operations, mut traffic) = (0.0, accumulators * (multiplies + others), 0.0);
-        for (role, side) in kernel.sides.iter().enumerate() {
-            let (count, is_vector) = (registers[role] as f64, role == 1 || kernel.form == Form::Inner);
-            let mut each = 1.0;
-            if is_vector && !kernel.is_packed[role] {
-                // A vector of a tensor may straddle two lines.
-                each = side.loads * (1.0 + self.cpu.vector_bits as f64 / 1024.0);
-                operations += count * side.operations;
-            }
-            loads += count * each;
-            traffic += count * each * if role == 1 { 2.5 } else { 1.0 };
-        }
-        let latency = (BUSY_ACCUMULATORS / kernel.copies) as f64 / 2.0;
-        (accumulators * multiplies / 2.0).max(loads / 2.0).max(operations / 3.0).max(latency)
-            + (traffic + operations) / 32.0
-    }
-
-    fn cycles(&self, kernel: &Microkernel) -> f64 {
-        let steps = self.extent(self.axes.stepped()).div_ceil(kernel.step()) as f64
-            * self.group.volume(self.axes.outer_depth()) as f64;
-        let blocks = (steps / kernel.block_steps as f64).ceil();
-        let (ending, for_each) = if kernel.form == Form::Outer { (10.0, 1.5) } else { (25.0, 2.0) };
-        // The whole tiles along a side, and the one that is left over, as `(how many, registers)`.
-        let tiles = |role: usize| {
-            let (all, each) =
-                (self.extent(kernel.sides[role].axis).div_ceil(kernel.width(role)), kernel.registers[role]);
-            [(all / each, each), (usize::from(all % each > 0), all % each)]
-        };
-        let mut cycles = 0.0;
-        for (row_tiles, down) in tiles(0) {
-            for (column_tiles, across) in tiles(1) {
-                let end = ending + for_each * (down * across * kernel.copies) as f64;
-                let tile = steps * self.step_cycles(kernel, [down, across]) + blocks * end;
-                cycles += (row_tiles * column_tiles) as f64 * tile;
-            }
-        }
-        let results = (self.extent(self.axes.main[0]) * self.extent(self.axes.main[1])) as f64;
-        let is_scattered = self.group.stores[0].access.contiguous_axis().is_some_and(|it| it != kernel.result_axis);
-        (cycles + if is_scattered { 2.0 * results } else { 0.0 }) * self.repeats(0) * self.repeats(1)
-    }
-
-    /// The positions of a factor's own axes for each of its main one.
-    fn repeats(&self, number: usize) -> f64 {
-        (self.group.volume(self.axes.own[number]) / self.extent(self.axes.main[number])) as f64
-    }
-
-    fn fetch_cycles(&self, kernel: &Microkernel, role: usize) -> f64 {
-        let (side, depth) = (&kernel.sides[role], self.axes.stepped());
-        let (along, lanes) = kernel.panel_vector(role, self.axes, self.cpu);
-        let (own, words) = (self.extent(side.axis), self.extent(depth).div_ceil(kernel.arithmetic.word()));
-        let (vectors, each) = match kernel.is_packed[role] {
-            false => (own * words / lanes, 0.25),
-            true => {
-                let copying = 2.0 + (side.loads + side.operations) / 2.0;
-                match (along == side.read_axis, along == depth) {
-                    (true, true) => (own * words.div_ceil(lanes), copying),
-                    (true, false) => (own.div_ceil(lanes) * words, copying),
-                    _ => {
-                        (own.div_ceil(lanes) * words.div_ceil(lanes) * lanes, copying + f64::from(lanes.ilog2()) / 2.0)
-                    }
-                }
-            }
-        };
-        let start = if kernel.is_packed[role] { 20.0 } else { 0.0 };
-        (start + vectors as f64 * each) * self.group.volume(self.axes.outer_depth()) as f64 * self.repeats(side.number)
-    }
-
-    fn total_cycles(&self, kernel: &Microkernel) -> f64 {
-        let columns = &kernel.sides[1];
-        let passes = self.extent(columns.axis).div_ceil(NOMINAL_COLUMNS) as f64 * self.repeats(columns.number);
-        let corrections = if kernel.arithmetic.flips_rows { 2.0 } else { 1.0 };
-        kernel.cycles + kernel.fetch_cycles[0] * passes + kernel.fetch_cycles[1] * corrections
     }
 }
 
@@ -281,16 +230,16 @@ pub(super) fn choose(
         }
     }
 
-    let pricer = Pricer { group, axes, cpu, forced_width };
+    let search = Search { group, axes, cpu, forced_width };
     let mut candidates = Vec::new();
     for (arithmetic, sides) in &ways {
         for form in [Form::Outer, Form::Inner] {
-            let can_skip = [0, 1].map(|role| pricer.reads_in_place(form, role, &sides[role], arithmetic.word()));
+            let can_skip = [0, 1].map(|role| search.reads_in_place(form, role, &sides[role], arithmetic.word()));
             for is_packed in [[false, false], [false, true], [true, false], [true, true]] {
                 if (0..2).all(|role| is_packed[role] || can_skip[role]) {
-                    let priced = pricer.candidates(*arithmetic, form, sides, is_packed);
+                    let priced = search.candidates(*arithmetic, form, sides, is_packed);
                     candidates
-                        .extend(priced.map(|it| (pricer.total_cycles(&it), it)).min_by(|a, b| a.0.total_cmp(&b.0)));
+                        .extend(priced.map(|it| (search.total_cycles(&it), it)).min_by(|a, b| a.0.total_cmp(&b.0)));
                 }
             }
         }

@@ -28,19 +28,31 @@ pub struct Product {
     pub lanes: usize,
     /// Steps along the depth in one trip.
     pub unroll: usize,
+    /// Whether two whole steps take the even and the odd positions of their range, which widens bf16 in one instruction.
+    pub pairs_steps: bool,
     /// Sets of accumulators that take the steps of a trip in turn, where one set could not hide the latency.
     pub copies: usize,
-    /// Where the rows are bytes with their top bit flipped, to suit the instruction: for each register of columns, the
-    /// accumulator that undoes it. It is addressed as a [`Panel`] is.
-    pub corrections: Option<Access>,
+    /// How the sums are put right, if the rows are bytes with their top bit flipped to suit the instruction.
+    pub correction: Option<Correction>,
     /// The expression that stands for the sum.
     pub sum: ExprId,
     /// The axis along which sums leave the microkernel as vectors.
     pub result_axis: usize,
     /// Where the sums so far are kept, if there are several blocks.
     pub running: Option<Store>,
+    /// What is read after a block, and so is fetched into the cache before it.
+    pub awaited: Vec<Access>,
     /// What is written after the last block, as functions of `sum`.
     pub stores: Vec<Store>,
+}
+
+/// Finds what flipping adds to each column, as the product of that column with a row of flipped zeros.
+#[derive(Clone, Debug)]
+pub enum Correction {
+    /// Once for each panel of columns. Its negative is kept here, addressed as a [`Panel`] is, for sums to start from.
+    Stored(Access),
+    /// In one more row of each tile of registers, so that columns which are not packed are still read once.
+    ExtraRow,
 }
 
 /// What the lanes of an accumulator are.
@@ -92,7 +104,7 @@ pub struct Panel {
 pub struct Prefetch {
     /// What the operand reads.
     pub source: Access,
-    /// For the rows, the bytes from one block to the next; for the columns, from one tile to the next.
+    /// The bytes to the next tile: of registers for the rows, and of the grid for the columns.
     pub next: i64,
 }
 

@@ -1,68 +1,19 @@
 //! Puts a product's launches together, with the buffers for its panels and its sums.
 
-use lanefold_graph::{Affine, DType, Reducer, ScalarOp};
+use lanefold_graph::{Affine, DType, Reducer};
 
-use super::factors::Axes;
-use super::microkernel::Microkernel;
-use super::tiles::{TASK_CYCLES, Tiling};
-use super::{Form, Operand, Panel, Prefetch, Product};
-use crate::cpu::{GridAxis, Launch, Loop, Nest, Stage, Write, vector};
+use super::epilogue::{Epilogue, MAX_UNROLLED_COST, substituted};
+use super::tiles::Tiling;
+use super::{Correction, Form, Operand, Panel, Prefetch, Product, Scheduler, TASK_CYCLES};
+use crate::cpu::{GridAxis, Launch, Loop, Nest, Stage, Write};
 use crate::{
-    Access, AxisSet, BUFFER_ALIGNMENT, Buffer, Buffers, Combine, Contraction, Cpu, ExprId, Group, Kind, Memory,
-    Reduction, Role, Store,
+    Access, AxisSet, BUFFER_ALIGNMENT, Buffer, Buffers, Combine, Cpu, Group, Kind, Memory, Reduction, Role, Store,
 };
 
-/// An epilogue of more instructions than this is not copied for every accumulator, but runs as a loop of its own.
-const MAX_UNROLLED_COST: usize = 14;
+/// A block of fewer steps ends before a line could arrive.
+const LEAST_AWAITING_STEPS: usize = 32;
 /// Vectors in one trip of a loop over sums.
 const SUM_UNROLL: usize = 4;
-
-/// What happens to the finished sums.
-pub(super) struct Epilogue {
-    /// The sum, in the type of the accumulators.
-    sum: ExprId,
-    /// The group's stores, as functions of it.
-    stores: Vec<Store>,
-    /// The most lanes that they can be computed with.
-    lanes: usize,
-    cost: usize,
-    /// Whether they can be computed straight from the accumulators.
-    pub fits_registers: bool,
-}
-
-impl Epilogue {
-    pub fn new(group: &mut Group, contraction: &Contraction, kernel: &Microkernel, cpu: &Cpu) -> Self {
-        let (mut sum, mut stores) = (contraction.sum, group.stores.clone());
-        let (total, accumulator) = (group.exprs[sum].clone(), kernel.arithmetic.accumulator);
-        if total.dtype.compute() != accumulator {
-            sum = group.exprs.add(total.kind, &total.operands, accumulator);
-            let wrapped = group.exprs.map(ScalarOp::Cast, &[sum], total.dtype);
-            stores = substituted(group, &stores, contraction.sum, wrapped);
-        }
-        let needed = group.exprs.needed(stores.iter().map(|store| store.value), |id| id == sum);
-        let axis = kernel.result_axis;
-        let targets = || stores.iter().map(|store| &store.access);
-        let register = cpu.vector_bits / 8 / accumulator.bytes();
-        let lanes = match group.axes[axis].extent {
-            1 => register,
-            _ => vector::lanes(group, cpu, needed.iter().copied(), targets(), axis).min(register),
-        };
-        let scatters = |access: &Access| access.stride(axis).unsigned_abs() > access.dtype.bytes() as u64;
-        let moved_lanes = if kernel.form == Form::Outer { kernel.lanes } else { 1 };
-        let accesses = needed.iter().filter_map(|&id| group.exprs.access(id)).chain(targets());
-        let cost = needed.iter().map(|&id| group.exprs[id].kind.cost()).sum::<usize>()
-            + targets().map(|access| if access.dtype == DType::BF16 { Kind::Round.cost() } else { 1 }).sum::<usize>()
-            + accesses.filter(|access| scatters(access)).count() * 2 * moved_lanes;
-        Self { sum, lanes, cost, fits_registers: lanes >= kernel.lanes && cost <= MAX_UNROLLED_COST, stores }
-    }
-}
-
-/// `stores`, with `new` in place of `old`.
-fn substituted(group: &mut Group, stores: &[Store], old: ExprId, new: ExprId) -> Vec<Store> {
-    let mut values: Vec<ExprId> = stores.iter().map(|store| store.value).collect();
-    group.exprs.substitute(&mut values, &[(old, new)].into_iter().collect());
-    stores.iter().zip(values).map(|(store, value)| Store { access: store.access.clone(), value }).collect()
-}
 
 /// A layout of `(axis, positions)`, innermost first, and its size.
 fn dense(axes: impl IntoIterator<Item = (usize, usize)>, mut bytes: usize) -> (Affine, usize) {
@@ -90,40 +41,33 @@ fn scratch(launch: &mut Launch, dtype: DType, (mut address, bytes): (Affine, usi
 }
 
 struct Stager<'a> {
-    group: &'a mut Group,
-    cpu: &'a Cpu,
-    axes: &'a Axes,
-    kernel: &'a Microkernel,
+    scheduler: Scheduler<'a>,
     tiling: &'a Tiling,
-    epilogue: &'a Epilogue,
+    /// The scheduler's group, with the axes and expressions that the stages add.
+    group: Group,
     /// The kept axes from the outermost, which ends with the one that vectors of sums run along.
     kept: Vec<usize>,
 }
 
-pub(super) fn build(
-    group: &mut Group,
-    buffers: &mut Buffers,
-    cpu: &Cpu,
-    axes: &Axes,
-    kernel: &Microkernel,
-    tiling: &Tiling,
-    epilogue: &Epilogue,
-) -> Vec<Launch> {
-    let others = group.axes_of(Role::Kept) - AxisSet::of(kernel.result_axis);
-    let kept = others.iter().chain([kernel.result_axis]).collect();
-    Stager { group, cpu, axes, kernel, tiling, epilogue, kept }.launches(buffers)
+/// The launches, and the group that they refer to.
+pub(super) fn build(scheduler: Scheduler<'_>, tiling: &Tiling, buffers: &mut Buffers) -> (Group, Vec<Launch>) {
+    let (group, vector) = (scheduler.group.clone(), scheduler.kernel.result_axis);
+    let kept = (group.axes_of(Role::Kept) - AxisSet::of(vector)).iter().chain([vector]).collect();
+    let mut stager = Stager { scheduler, tiling, group, kept };
+    let launches = stager.launches(buffers);
+    (stager.group, launches)
 }
 
 impl Stager<'_> {
     fn launches(&mut self, buffers: &mut Buffers) -> Vec<Launch> {
-        let Self { axes, tiling, epilogue, .. } = *self;
+        let (Scheduler { axes, epilogue, .. }, tiling) = (self.scheduler, self.tiling);
         let mut parts = Vec::new();
         for &axis in &axes.depth {
-            if let count @ 2.. = tiling.count(self.group, AxisSet::of(axis)) {
+            if let count @ 2.. = tiling.count(&self.group, AxisSet::of(axis)) {
                 parts.push((axis, self.group.add_axis(count, Role::Part)));
             }
         }
-        let mut launch = self.launch(&parts, tiling.cycles);
+        let mut launch = self.launch(&parts, self.scheduler.cycles());
         if epilogue.fits_registers && parts.is_empty() {
             let running = tiling.has_blocks(axes).then(|| self.sums(&mut launch));
             self.multiply(&mut launch, running, epilogue.stores.clone());
@@ -136,21 +80,24 @@ impl Stager<'_> {
             return vec![launch];
         }
 
-        let dtype = self.kernel.arithmetic.accumulator;
+        let dtype = self.scheduler.kernel.arithmetic.accumulator;
         let parts: AxisSet = parts.iter().map(|part| part.1).collect();
         let order = self.kept.iter().rev().copied().chain(parts.iter());
         let (address, bytes) = dense(order.map(|axis| (axis, self.group.axes[axis].extent)), dtype.bytes());
         let partials = Access { memory: Memory::Global(buffers.push(Buffer::Temporary(bytes))), dtype, address };
         self.multiply_into(&mut launch, partials.clone());
 
-        let vectors = self.group.volume(self.kept.iter().copied().collect()) / self.kernel.lanes;
+        let vectors = self.group.volume(self.kept.iter().copied().collect()) / self.scheduler.kernel.lanes;
         let mut merge = self.launch(&[], (vectors * (2 * self.group.volume(parts) + epilogue.cost)) as f64);
         let sums = self.sums(&mut merge);
         let partial = self.group.exprs.load(partials, dtype);
         let reduction = Reduction { combine: Combine::Merge(Reducer::Sum), axes: parts };
         let value = self.group.exprs.add(Kind::Reduce { reduction, component: 0 }, &[partial], dtype);
         merge.stages.push(Stage::Nest(Nest {
-            loops: self.kept_loops(self.kernel.lanes, SUM_UNROLL).chain(parts.iter().map(Loop::plain)).collect(),
+            loops: self
+                .kept_loops(self.scheduler.kernel.lanes, SUM_UNROLL)
+                .chain(parts.iter().map(Loop::plain))
+                .collect(),
             reduced_loops: parts.iter().count(),
             results: vec![Store { access: sums.clone(), value }],
             ..Nest::default()
@@ -161,26 +108,26 @@ impl Stager<'_> {
 
     /// A launch, as yet without stages, over the tiles of the result and each of `parts`.
     fn launch(&self, parts: &[(usize, usize)], cycles: f64) -> Launch {
-        let [rows, columns] = self.kernel.sides.each_ref().map(|side| side.axis);
+        let [rows, columns] = self.scheduler.kernel.sides.each_ref().map(|side| side.axis);
         let outer = self.kept.iter().filter(|&&axis| axis != rows && axis != columns).map(|&axis| (axis, None));
         let order =
             outer.chain(parts.iter().map(|&(axis, part)| (axis, Some(part)))).chain([(rows, None), (columns, None)]);
         let grid: Vec<GridAxis> = (order.filter(|&(axis, _)| self.tiling.tile[axis] < self.group.axes[axis].extent))
             .map(|(axis, part)| GridAxis { axis, tile: self.tiling.tile[axis], part })
             .collect();
-        let tiles = self.tiling.count(self.group, grid.iter().map(|it| it.axis).collect());
+        let tiles = self.tiling.count(&self.group, grid.iter().map(|it| it.axis).collect());
         let tiles_per_task = tiles.div_ceil(((cycles / TASK_CYCLES) as usize).max(1));
         Launch { grid, tiles_per_task, ..Launch::default() }
     }
 
     /// Scratch for the sums of one tile.
     fn sums(&self, launch: &mut Launch) -> Access {
-        let dtype = self.kernel.arithmetic.accumulator;
+        let dtype = self.scheduler.kernel.arithmetic.accumulator;
         scratch(launch, dtype, dense(self.kept.iter().rev().map(|&axis| (axis, self.tiling.tile[axis])), dtype.bytes()))
     }
 
     fn kept_loops(&self, lanes: usize, unroll: usize) -> impl Iterator<Item = Loop> {
-        self.kept.iter().map(move |&axis| match axis == self.kernel.result_axis {
+        self.kept.iter().map(move |&axis| match axis == self.scheduler.kernel.result_axis {
             true => Loop::Each { axis, lanes: lanes.min(self.tiling.tile[axis].next_power_of_two()), unroll },
             false => Loop::plain(axis),
         })
@@ -188,10 +135,10 @@ impl Stager<'_> {
 
     /// Adds the stage that makes the group's stores from `sums`.
     fn finish(&mut self, launch: &mut Launch, sums: Access) {
-        let Epilogue { sum, ref stores, lanes, cost, .. } = *self.epilogue;
+        let Epilogue { sum, ref stores, lanes, cost, .. } = *self.scheduler.epilogue;
         let dtype = self.group.exprs[sum].dtype;
         let loaded = self.group.exprs.load(sums, dtype);
-        let writes = substituted(self.group, stores, sum, loaded).into_iter();
+        let writes = substituted(&mut self.group, stores, sum, loaded).into_iter();
         launch.stages.push(Stage::Nest(Nest {
             loops: self.kept_loops(lanes, if cost > MAX_UNROLLED_COST { SUM_UNROLL / 2 } else { SUM_UNROLL }).collect(),
             writes: writes.map(|Store { access, value }| Write { access, value, streaming: false }).collect(),
@@ -201,45 +148,62 @@ impl Stager<'_> {
 
     /// Adds the stage that multiplies, and leaves the sums in `sums`.
     fn multiply_into(&self, launch: &mut Launch, sums: Access) {
-        let running = self.tiling.has_blocks(self.axes).then(|| sums.clone());
-        self.multiply(launch, running, vec![Store { access: sums, value: self.epilogue.sum }]);
+        let running = self.tiling.has_blocks(self.scheduler.axes).then(|| sums.clone());
+        self.multiply(launch, running, vec![Store { access: sums, value: self.scheduler.epilogue.sum }]);
     }
 
     /// Adds the stage that multiplies, adds its blocks up in `running`, and makes `stores`.
     fn multiply(&self, launch: &mut Launch, running: Option<Access>, stores: Vec<Store>) {
-        let Self { axes, kernel, tiling, .. } = *self;
+        let (Scheduler { axes, kernel, .. }, tiling) = (self.scheduler, self.tiling);
         let [rows, columns] = [0, 1].map(|role| self.operand(launch, role));
-        let [outer_rows, outer_columns] =
-            kernel.sides.each_ref().map(|side| axes.own[side.number] - AxisSet::of(side.axis));
-        let corrections = kernel.arithmetic.flips_rows.then(|| {
+
+        let correction = kernel.arithmetic.flips_rows.then(|| {
             let (dtype, positions) = (kernel.arithmetic.accumulator, columns.block.next_multiple_of(kernel.width(1)));
-            scratch(launch, dtype, dense([(columns.axis, positions)], dtype.bytes() * kernel.lanes / kernel.width(1)))
+            let layout = dense([(columns.axis, positions)], dtype.bytes() * kernel.lanes / kernel.width(1));
+            if kernel.is_packed[1] { Correction::Stored(scratch(launch, dtype, layout)) } else { Correction::ExtraRow }
         });
         launch.stages.push(Stage::Product(Box::new(Product {
-            batch: (axes.batch | outer_columns).iter().collect(),
-            outer_rows: outer_rows.iter().collect(),
+            batch: self.scheduler.restarting_axes().iter().collect(),
+            outer_rows: self.scheduler.outer_axes(0).iter().collect(),
             depth: axes.depth.iter().map(|&axis| (axis, tiling.block[axis])).collect(),
             rows,
             columns,
             form: kernel.form,
             lanes: kernel.lanes,
             unroll: kernel.unroll,
+            pairs_steps: kernel.pairs_steps(axes.stepped()),
             copies: kernel.copies,
-            corrections,
-            sum: self.epilogue.sum,
+            correction,
+            sum: self.scheduler.epilogue.sum,
             result_axis: kernel.result_axis,
-            running: running.map(|access| Store { access, value: self.epilogue.sum }),
+            awaited: self.awaited(running.as_ref(), &stores),
+            running: running.map(|access| Store { access, value: self.scheduler.epilogue.sum }),
             stores,
         })));
     }
 
+    /// The reads of `running` and of `stores` that would miss the cache, where a block is long enough to hide that.
+    fn awaited(&self, running: Option<&Access>, stores: &[Store]) -> Vec<Access> {
+        let (exprs, kernel) = (&self.group.exprs, self.scheduler.kernel);
+        if kernel.form == Form::Inner
+            || self.tiling.block[self.scheduler.axes.stepped()] / kernel.step() < LEAST_AWAITING_STEPS
+        {
+            return Vec::new();
+        }
+        let needed = exprs.needed(stores.iter().map(|store| store.value), |id| id == self.scheduler.epilogue.sum);
+        let loads = needed.into_iter().filter(|&id| exprs[id].operands.is_empty()).filter_map(|id| exprs.access(id));
+        let is_far = |load: &&Access| self.group.bytes(load) > self.scheduler.cpu.l2_bytes / 2;
+        let awaited = loads.chain(running).filter(is_far);
+        awaited.filter(|load| load.contiguous_axis() == Some(kernel.result_axis)).cloned().collect()
+    }
+
     fn operand(&self, launch: &mut Launch, role: usize) -> Operand {
-        let Self { axes, kernel, tiling, .. } = *self;
+        let (Scheduler { axes, kernel, .. }, tiling) = (self.scheduler, self.tiling);
         let (side, is_packed) = (&kernel.sides[role], kernel.is_packed[role]);
         let block = tiling.block[side.axis].min(tiling.tile[side.axis]);
         let is_broadcast = role == 0 && kernel.form == Form::Outer && !is_packed;
         let prefetch = side.source.clone().filter(|_| tiling.prefetches[role]).map(|source| {
-            let positions = if role == 0 { block.min(tiling.rows_ahead) } else { tiling.tile[side.axis] };
+            let positions = if role == 0 { block.min(kernel.span(0)) } else { tiling.tile[side.axis] };
             let batch = axes.batch.iter().next_back().filter(|_| positions == self.group.axes[side.axis].extent);
             let next = batch.map_or(source.stride(side.axis) * positions as i64, |axis| source.stride(axis));
             Prefetch { source, next }
@@ -259,17 +223,14 @@ impl Stager<'_> {
 
     /// A panel of strips, each one vector wide and as long as the block of depth.
     fn panel(&self, launch: &mut Launch, role: usize, positions: usize) -> Panel {
-        let (side, depth) = (&self.kernel.sides[role], self.axes.stepped());
-        let (axis, lanes) = self.kernel.panel_vector(role, self.axes, self.cpu);
+        let Scheduler { axes, kernel, cpu, .. } = self.scheduler;
+        let (side, depth) = (&kernel.sides[role], axes.stepped());
+        let (axis, lanes) = kernel.panel_vector(role, axes, cpu);
         let (width, words) = if axis == depth { (1, lanes) } else { (lanes, 1) };
         let padded = |axis: usize| {
-            self.tiling.block[axis].next_multiple_of(if axis == depth {
-                words * self.kernel.arithmetic.word()
-            } else {
-                1
-            })
+            self.tiling.block[axis].next_multiple_of(if axis == depth { words * kernel.arithmetic.word() } else { 1 })
         };
-        let order = self.axes.depth.iter().rev().map(|&axis| (axis, padded(axis)));
+        let order = axes.depth.iter().rev().map(|&axis| (axis, padded(axis)));
         let (mut address, strip) = dense(order, width * side.dtype.bytes());
         let strip = staggered(strip);
         address.add_term(side.axis, (strip / width) as i64);
