@@ -2,9 +2,12 @@
 //! and layout, fused work on both sides, and forced schedules.
 
 use lanefold::DType::{self, *};
-use lanefold::check::{Data, check, seeded_inputs};
+use lanefold::check::{Data, check, seeded_inputs, varied_schedule};
 use lanefold::{ErrorKind, Graph, Layout, Options, Overrides, Program, Schedule, Sharding, Target, compile};
 use lanefold_graph::{Builder, Destination, NodeId, Result};
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 
 /// How a tensor lies in memory.
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +115,7 @@ impl Case {
     }
 
     fn compile(&self, target: Target, forced: &Overrides) -> Result<Program> {
-        compile(self.graph()?, &Options { target, schedule: Schedule::All(forced.clone()), ..Options::default() })
+        compile(self.graph()?, &Options { target, schedule: Schedule::All(forced.clone()) })
     }
 
     /// Checks the case on small integers, which show a dropped element, and on numbers that round or wrap.
@@ -144,29 +147,29 @@ fn by_default(case: Case) -> (Case, Overrides) {
     (case, Overrides::default())
 }
 
+const TYPES: [[DType; 3]; 16] = [
+    [F32, F32, F32],
+    [F64, F64, F64],
+    [F32, F32, F64],
+    [F16, F16, F16],
+    [BF16, BF16, BF16],
+    [BF16, BF16, F32],
+    [I8, I8, I32],
+    [U8, I8, I32],
+    [I8, U8, I32],
+    [U8, U8, I32],
+    [I8, I8, I8],
+    [I16, I16, I32],
+    [U16, U16, U16],
+    [I32, I32, I32],
+    [I64, I64, I64],
+    [Bool, Bool, Bool],
+];
 const LAYS: [[Lay; 2]; 4] = [[Rows, Rows], [Rows, Columns], [Columns, Rows], [Columns, Columns]];
 
 #[test]
 fn every_type_in_every_orientation() {
-    let types = [
-        [F32, F32, F32],
-        [F64, F64, F64],
-        [F32, F32, F64],
-        [F16, F16, F16],
-        [BF16, BF16, BF16],
-        [BF16, BF16, F32],
-        [I8, I8, I32],
-        [U8, I8, I32],
-        [I8, U8, I32],
-        [U8, U8, I32],
-        [I8, I8, I8],
-        [I16, I16, I32],
-        [U16, U16, U16],
-        [I32, I32, I32],
-        [I64, I64, I64],
-        [Bool, Bool, Bool],
-    ];
-    let cases = types.into_iter().enumerate().flat_map(|(number, dtypes)| {
+    let cases = TYPES.into_iter().enumerate().flat_map(|(number, dtypes)| {
         let full = [number, number + 3].map(|lays| matmul([31, 71, 83], dtypes, LAYS[lays % 4]));
         full.into_iter().chain(LAYS[..2].iter().map(move |&lays| matmul([3, 203, 45], dtypes, lays)))
     });
@@ -292,4 +295,28 @@ fn a_long_sum_of_ones_does_not_stick() {
     // SAFETY: both inputs span the two ones, which are only read, and the output spans the four sums.
     unsafe { program.run(&inputs, &[sums.as_mut_ptr().cast()], lanefold::pool()) }.unwrap();
     assert_eq!(sums, [length as f32; 4]);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn random_products_under_random_schedules() {
+    let lays = [Rows, Rows, Rows, Columns, Columns, Columns, Sparse, Scattered, Far];
+    let kinds = [Fused::Nothing, Fused::Nothing, Fused::InPlace, Fused::BiasGelu, Fused::Dequantise, Fused::TwoResults];
+    let cases = (0..600).filter_map(|seed| {
+        let random = &mut SmallRng::seed_from_u64(seed);
+        let subscripts =
+            *["ab,bc->ac", "ab,bc->ac", "ab,bc->ca", "dab,dbc->dac", "dab,bc->adc", "adb,bdc->ac"].choose(random)?;
+        let extents = [70f64, 1500.0, 130.0, 4.0].map(|most| most.powf(random.random()).round() as usize).into();
+        let dtypes = *TYPES[..14].choose(random)?;
+        let fused = Some(*kinds.choose(random)?).filter(|_| dtypes[0].is_float()).unwrap_or(Fused::InPlace);
+        let case =
+            Case { subscripts, extents, dtypes, lays: [*lays[..8].choose(random)?, *lays.choose(random)?], fused };
+        let program = case.compile(Target::Cpu, &Overrides::default()).unwrap();
+        let forced = match varied_schedule(&program, seed) {
+            Schedule::Each(mut each) if each.len() == 1 && seed % 2 == 1 => each.pop()?,
+            _ => Overrides::default(),
+        };
+        case.compile(Target::Cpu, &forced).is_ok().then_some((case, forced))
+    });
+    check_all(cases);
 }

@@ -116,7 +116,7 @@ impl Lowering<'_> {
         count: usize,
     ) -> Value {
         let lanes = count.min(operand.read_lanes);
-        let outer = std::mem::replace(&mut emitter.vector, Some(Lanes { axis: operand.read_axis, count: lanes }));
+        emitter.vector = Some(Lanes { axis: operand.read_axis, count: lanes });
         let piece = |first: usize| {
             if first >= active {
                 return emitter.b.constant(Type::new(stored_elem(operand.dtype), lanes), 0);
@@ -132,7 +132,7 @@ impl Lowering<'_> {
             emitter.widened(stored)
         };
         let pieces: Vec<Value> = (0..count).step_by(lanes).map(piece).collect();
-        emitter.vector = outer;
+        emitter.vector = None;
         join(&mut emitter.b, pieces, |b, low, high| b.shuffle(low, high, 0..2 * b.ty(low).lanes))
     }
 }
