@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use lanefold_plan::{Access, Anchor, Choices, Combine, Group, Kind};
+use lanefold_plan::{Anchor, Choices, Combine, Group, Kind};
 use serde_json::{Map, Value, json};
 
 /// How a program runs.
@@ -61,8 +61,8 @@ impl KernelReport {
         Self {
             kind,
             axes: group.axes.iter().map(|axis| (axis.extent, axis.role.to_string())).collect(),
-            bytes_read: distinct_bytes(group, group.loads().collect()),
-            bytes_written: group.stores.iter().map(|store| group.bytes(&store.access)).sum(),
+            bytes_read: group.bytes_read(),
+            bytes_written: group.bytes_written(),
             operations: operations.fold(0, usize::saturating_add),
             choices: Choices::default(),
             body: group.to_string(),
@@ -87,17 +87,6 @@ impl KernelReport {
             "steps": self.steps,
         })
     }
-}
-
-/// The bytes that `loads` cover, where those of one buffer are taken to overlap if they can, as a stencil's do.
-fn distinct_bytes(group: &Group, mut loads: Vec<&Access>) -> usize {
-    loads.sort_by_key(|load| load.buffer());
-    let of_one_buffer = |loads: &[&Access]| {
-        let ends = loads.iter().map(|load| load.address.bounds(|axis| group.axes[axis].extent));
-        let (first, last) = ends.reduce(|all, ends| (all.0.min(ends.0), all.1.max(ends.1))).unwrap_or_default();
-        loads.iter().map(|load| group.bytes(load)).sum::<usize>().min((last - first) as usize + loads[0].dtype.bytes())
-    };
-    loads.chunk_by(|a, b| a.memory == b.memory).map(of_one_buffer).sum()
 }
 
 impl Explanation {

@@ -78,6 +78,13 @@ impl Access {
         self.address.terms().iter().rfind(|term| term.1 == self.dtype.bytes() as i64).map(|term| term.0)
     }
 
+    /// The same elements, `bytes` further on.
+    pub fn moved(&self, bytes: i64) -> Self {
+        let mut moved = self.clone();
+        moved.address.offset += bytes;
+        moved
+    }
+
     /// The buffer, unless this is scratch.
     pub fn buffer(&self) -> Option<BufferId> {
         match self.memory {

@@ -93,6 +93,24 @@ impl Group {
         self.volume(AxisSet::in_affine(&access.address)).saturating_mul(access.dtype.bytes())
     }
 
+    /// The bytes that the loads cover. Those of one buffer are taken to overlap if they can, as a stencil's do.
+    pub fn bytes_read(&self) -> usize {
+        let mut loads: Vec<&Access> = self.loads().collect();
+        loads.sort_by_key(|load| load.buffer());
+        let of_one_buffer = |loads: &[&Access]| {
+            let ends = loads.iter().map(|load| load.address.bounds(|axis| self.axes[axis].extent));
+            let (first, last) = ends.reduce(|all, ends| (all.0.min(ends.0), all.1.max(ends.1))).unwrap_or_default();
+            let apart = loads.iter().map(|load| self.bytes(load)).fold(0, usize::saturating_add);
+            apart.min((last - first) as usize + loads[0].dtype.bytes())
+        };
+        loads.chunk_by(|a, b| a.memory == b.memory).map(of_one_buffer).fold(0, usize::saturating_add)
+    }
+
+    /// The bytes that the stores cover.
+    pub fn bytes_written(&self) -> usize {
+        self.stores.iter().map(|store| self.bytes(&store.access)).fold(0, usize::saturating_add)
+    }
+
     /// Roughly the scalar instructions that the whole group takes.
     pub fn work(&self) -> usize {
         let volume = |id: ExprId| {

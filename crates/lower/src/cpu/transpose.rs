@@ -42,8 +42,7 @@ fn block(emitter: &mut Emitter<'_>, it: &Transpose, reads: usize, writes: usize)
         } else {
             (&it.from, it.write_axis, writes)
         };
-        let mut ahead = tensor.clone();
-        ahead.address.offset += tensor.stride(axis) * AHEAD_LINES;
+        let ahead = tensor.moved(tensor.stride(axis) * AHEAD_LINES);
         (0..lines).for_each(|line| emitter.prefetch(&ahead, &at(axis, line), CacheLevel::L2));
     }
     let read = |row: usize| {

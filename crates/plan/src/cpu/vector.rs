@@ -174,6 +174,19 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
     total
 }
 
+/// The axes that `access` runs through, from its innermost, until it has crossed a few cache lines or met `vector`.
+fn line_axes(group: &Group, access: &Access, vector: usize) -> AxisSet {
+    let (mut axes, mut run) = (AxisSet::default(), access.dtype.bytes());
+    while run < 2 * Cpu::LINE_BYTES
+        && let Some(&(axis, _)) = access.address.terms().iter().rfind(|term| term.1 == run as i64)
+        && axis != vector
+        && !axes.contains(axis)
+    {
+        (axes, run) = (axes | AxisSet::of(axis), run * group.axes[axis].extent);
+    }
+    axes
+}
+
 /// Whether all that varies along `axis` is contiguous bf16 that is computed with, so that lanes may be in any order.
 fn can_pair(group: &Group, axis: usize) -> bool {
     let is_plain_bf16 = |Operand { access, gathered, .. }: Operand<'_>| {
@@ -239,8 +252,8 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
             staged.push(operand.access.clone());
         }
     }
-    let across = group.accesses().filter(|access| access.stride(axis) != 0).filter_map(Access::contiguous_axis);
-    let turned = across.filter(|&other| other != axis).collect();
+    let across = group.accesses().filter(|access| access.stride(axis) != 0);
+    let turned = across.fold(AxisSet::default(), |turned, access| turned | line_axes(group, access, axis));
     let reason = if staged.is_empty() {
         "it needs the fewest instructions"
     } else {

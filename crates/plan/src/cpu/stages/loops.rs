@@ -3,6 +3,7 @@
 use lanefold_graph::{Affine, DType, Scalar};
 
 use super::Stager;
+use crate::cpu::streaming::{is_streamed, outgrows_cache};
 use crate::cpu::tiles::ROW_BLOCK;
 use crate::cpu::{Loop, Nest, Stage, Transpose, Write, vector};
 use crate::{Access, Anchor, AxisSet, BUFFER_ALIGNMENT, Buffer, Combine, Cpu, ExprId, Kind, Memory, Reduction, Store};
@@ -162,20 +163,11 @@ impl Stager<'_> {
 
     /// Whether a store should and can bypass the cache.
     fn streams(&self, access: &Access, vector: Option<Loop>) -> bool {
-        let (Some(buffer), Some(Loop::Each { axis, lanes, .. })) = (access.buffer(), vector) else { return false };
-        let bytes = ((lanes * access.dtype.bytes()) << usize::from(self.vector.is_paired)) as i64;
-        let is_aligned = access.address.offset % bytes == 0
-            && access.address.terms().iter().all(|&(other, stride)| other == axis || stride % bytes == 0)
-            && (self.tile[axis].is_multiple_of(2 * lanes) || self.tile[axis] == self.group.axes[axis].extent);
-        self.moved > self.cpu.l3_bytes * 3 / 4
-            && self.group.bytes(access) > self.cpu.l3_bytes / 8
-            && self.buffers[buffer].is_aligned()
-            && is_aligned
-            && bytes >= 16
-            && access.stride(axis) == access.dtype.bytes() as i64
-            && self.tile[axis] * access.dtype.bytes() >= 4 * Cpu::LINE_BYTES
+        let Some(Loop::Each { axis, lanes, .. }) = vector else { return false };
+        let stored = lanes << usize::from(self.vector.is_paired);
+        outgrows_cache(self.moved, self.cpu)
             && self.group.cuts(axis).is_empty()
-            && self.group.loads().all(|load| load.memory != access.memory)
+            && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, stored, self.tile[axis]])
     }
 
     pub(super) fn positions(&self, axes: AxisSet) -> usize {

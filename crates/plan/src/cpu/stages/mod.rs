@@ -27,7 +27,7 @@ pub(super) fn build(
     tiling: &Tiling,
     choices: Choices,
 ) -> Kernel {
-    let moved = group.accesses().fold(0, |bytes: usize, access| bytes.saturating_add(group.bytes(access)));
+    let moved = group.bytes_read().saturating_add(group.bytes_written());
     let mut stager = Stager {
         depths: group.exprs.depths(),
         work: group.work(),

@@ -17,12 +17,6 @@ struct Pass {
     writes: Vec<Access>,
 }
 
-fn ahead(access: &Access, bytes: i64) -> Access {
-    let mut access = access.clone();
-    access.address.offset += bytes;
-    access
-}
-
 /// One access for each stream: of the neighbours in a stencil, the one furthest ahead.
 fn leading<'a>(accesses: impl Iterator<Item = &'a Access>) -> Vec<Access> {
     let mut leaders: Vec<Access> = Vec::new();
@@ -81,7 +75,7 @@ impl Stager<'_> {
     fn across_tiles(&self, passes: &[Pass], next: &GridAxis) -> Vec<(usize, Access)> {
         let longest = |passes: &[Pass]| passes.iter().max_by_key(|pass| pass.cost).map_or(0, |pass| pass.stage);
         let reads = leading(passes.iter().flat_map(|pass| &pass.reads)).into_iter();
-        let reads = reads.map(|it| (longest(&passes[1..]), ahead(&it, it.stride(next.axis) * next.tile as i64)));
+        let reads = reads.map(|it| (longest(&passes[1..]), it.moved(it.stride(next.axis) * next.tile as i64)));
         let writes = passes.iter().flat_map(|pass| &pass.writes).filter(|_| self.fits_cache());
         reads.chain(writes.map(|access| (longest(&passes[..passes.len() - 1]), access.clone()))).collect()
     }
@@ -106,7 +100,7 @@ impl Stager<'_> {
         pass.reads
             .iter()
             .chain(writes)
-            .filter_map(|access| Some((pass.stage, ahead(access, distance(access)?))))
+            .filter_map(|access| Some((pass.stage, access.moved(distance(access)?))))
             .collect()
     }
 }
