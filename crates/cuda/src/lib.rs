@@ -1,3 +1,4 @@
 //! Lanefold's PTX printer and CUDA driver glue.
 
+pub mod driver;
 pub mod ptx;

@@ -4,6 +4,7 @@ mod api;
 mod cache;
 pub mod check;
 mod cpu;
+pub mod cuda;
 mod explain;
 pub mod limits;
 mod program;

@@ -4,6 +4,7 @@ use lanefold_graph::{Error, ErrorKind, Graph, Layout, Result};
 use lanefold_plan::{Buffer, Schedule};
 use lanefold_runtime::Executor;
 
+use crate::cuda::CudaProgram;
 use crate::{Explanation, Target};
 
 /// What to compile for, and the choices to force.
@@ -29,6 +30,16 @@ pub(crate) trait Runnable: Send + Sync {
 
     /// The plan, which is made again from what this was compiled from, so that programs need not keep theirs.
     fn explain(&self, graph: &Graph, schedule: &Schedule) -> Result<Explanation>;
+
+    /// See [`Program::with_source`].
+    fn replace_source(&mut self, _source: &str) -> Result<()> {
+        Err(Error::new(ErrorKind::Target, "kernel source: only cuda and cuda:emulated run edited code"))
+    }
+
+    /// Itself, if it is for a CUDA target.
+    fn as_cuda(&self) -> Option<&CudaProgram> {
+        None
+    }
 }
 
 /// A graph that is ready to run on buffers of the layouts that it was built for.
@@ -73,6 +84,27 @@ impl Program {
         self.runnable.explain(&self.graph, &self.options.schedule).expect("the same plan has been made before")
     }
 
+    /// This program with an edited copy of its [`Explanation::code`] in place of its own. Each entry keeps its name and
+    /// parameters, and is launched as before. Only the CUDA targets take one.
+    ///
+    /// # Safety
+    /// On `cuda`, the code must access nothing but the program's buffers. The emulator checks that itself.
+    pub unsafe fn with_source(mut self, source: &str) -> Result<Self> {
+        self.runnable.replace_source(source).map(|()| self)
+    }
+
+    pub(crate) fn as_cuda(&self) -> Option<&CudaProgram> {
+        self.runnable.as_cuda()
+    }
+
+    /// Refuses to `operate` on these numbers of inputs and outputs, unless they are the graph's.
+    pub(crate) fn check_counts(&self, operate: &str, given: (usize, usize)) -> Result<()> {
+        let wanted = (self.graph.inputs.len(), self.graph.outputs.len());
+        let refusal =
+            || Error::new(ErrorKind::Value, format!("{operate}: got {given:?} inputs and outputs, not {wanted:?}"));
+        if given == wanted { Ok(()) } else { Err(refusal()) }
+    }
+
     /// Runs the program, with one pointer for each input and for each output of the graph. The pointer for an output
     /// that is written over an input is not used.
     ///
@@ -83,11 +115,7 @@ impl Program {
     /// else writes, or for an output reads, during the call. What is written must overlap neither itself nor any other
     /// buffer, and a fresh output must be aligned to 64 bytes.
     pub unsafe fn run(&self, inputs: &[*mut u8], outputs: &[*mut u8], executor: &dyn Executor) -> Result<()> {
-        let wanted = (self.graph.inputs.len(), self.graph.outputs.len());
-        if (inputs.len(), outputs.len()) != wanted {
-            let given = (inputs.len(), outputs.len());
-            return Err(Error::new(ErrorKind::Value, format!("run: got {given:?} inputs and outputs, not {wanted:?}")));
-        }
+        self.check_counts("run", (inputs.len(), outputs.len()))?;
         // SAFETY: the caller's promises are the ones that this needs, and the counts match.
         unsafe { self.runnable.run(inputs, outputs, executor) }
     }

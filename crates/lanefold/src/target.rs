@@ -7,6 +7,7 @@ use lanefold_graph::{Error, ErrorKind, Graph, Result};
 use lanefold_plan::Schedule;
 
 use crate::cpu::CpuTarget;
+use crate::cuda::CudaTarget;
 use crate::program::Runnable;
 
 /// What a program is compiled for.
@@ -22,6 +23,10 @@ pub enum Target {
     Avx2,
     /// `cpu:portable`: 128-bit vectors, on any processor.
     Portable,
+    /// `cuda`: an NVIDIA GPU from sm_80 on. It is the one whose context is current, or else the first.
+    Cuda,
+    /// `cuda:emulated`: the same PTX, planned for an H100, run on the CPU with race and bounds checks.
+    CudaEmulated,
 }
 
 /// One family of machines: all that the rest of the crate knows of a target.
@@ -36,7 +41,7 @@ pub(crate) trait Backend {
 impl Target {
     /// Every built-in target, whether or not it runs here.
     pub fn all() -> Vec<Self> {
-        vec![Self::Cpu, Self::Avx512, Self::Avx2, Self::Portable]
+        vec![Self::Cpu, Self::Avx512, Self::Avx2, Self::Portable, Self::Cuda, Self::CudaEmulated]
     }
 
     /// The name that users write.
@@ -46,6 +51,8 @@ impl Target {
             Self::Avx512 => "cpu:avx512",
             Self::Avx2 => "cpu:avx2",
             Self::Portable => "cpu:portable",
+            Self::Cuda => "cuda",
+            Self::CudaEmulated => "cuda:emulated",
         }
     }
 
@@ -55,7 +62,11 @@ impl Target {
     }
 
     pub(crate) fn backend(&self) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(CpuTarget::new(self)?))
+        Ok(match self {
+            Self::Cuda => Box::new(CudaTarget::current()?),
+            Self::CudaEmulated => Box::new(CudaTarget::EMULATED),
+            _ => Box::new(CpuTarget::new(self)?),
+        })
     }
 }
 

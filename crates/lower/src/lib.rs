@@ -8,6 +8,7 @@
 mod body;
 pub mod cpu;
 mod emitter;
+pub mod gpu;
 mod loops;
 mod memory;
 mod reducer;

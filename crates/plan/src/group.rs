@@ -43,6 +43,13 @@ pub struct Store {
     pub value: ExprId,
 }
 
+impl Store {
+    /// Whether it is made at each position of `row`, and not once for them all.
+    pub fn covers(&self, row: AxisSet) -> bool {
+        AxisSet::in_affine(&self.access.address).meets(row)
+    }
+}
+
 impl Group {
     /// The axes that have `role`.
     pub fn axes_of(&self, role: Role) -> AxisSet {

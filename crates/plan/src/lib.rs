@@ -10,6 +10,7 @@ mod contraction;
 pub mod cpu;
 mod expr;
 mod fuse;
+pub mod gpu;
 mod group;
 mod machine;
 mod print;

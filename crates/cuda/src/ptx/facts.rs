@@ -3,7 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use lanefold_kernel::{Address, Argument, Binary, Convert, Gpu, Kernel, Op, Type, Value};
 
-use super::{ACCESS_BYTES, Signature};
+use super::{ACCESS_BYTES, Pointer, Signature};
 
 /// No shared-memory address is greater.
 const SCRATCH_END: i64 = 1 << 24;
@@ -58,7 +58,9 @@ impl Facts {
                     Fact { zeros: lanes.iter().fold(0, |all, bits| all | bits).trailing_zeros(), ..Fact::default() }
                 }
                 Op::Argument(Argument::Pointer(number)) => {
-                    Fact { pointer: Some(number), ..aligned(signature.pointers[number as usize].alignment) }
+                    let pointer = signature.pointers[number as usize];
+                    let bytes = if let Pointer::Aligned(bytes) = pointer { bytes } else { ACCESS_BYTES };
+                    Fact { pointer: Some(number), ..aligned(bytes) }
                 }
                 Op::Argument(Argument::Scratch) => Fact { range: (0, SCRATCH_END), ..aligned(ACCESS_BYTES) },
                 Op::Argument(Argument::Task) => counter(signature.blocks),

@@ -2,15 +2,18 @@
 
 use lanefold_kernel::{Argument, Binary, Compare, Condition, Op, Value};
 
-use super::Printer;
 use super::arithmetic::{integer_comparison, integer_opcode, unary_opcode};
 use super::registers::{Class, Operand};
+use super::{Pointer, Printer};
 
 impl Printer<'_> {
     pub(super) fn argument(&mut self, argument: Argument) -> Operand {
         match argument {
             Argument::Pointer(number) => {
                 let generic = self.text.compute_from(Class::B64, "ld.param.u64", format_args!("[pointer{number}]"));
+                if self.signature.pointers[number as usize] == Pointer::Inline {
+                    return generic;
+                }
                 self.text.compute(Class::B64, "cvta.to.global.u64", &[generic])
             }
             Argument::Task => self.text.compute_from(Class::B32, "mov.u32", "%ctaid.x"),

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use lanefold_kernel::{Address, Space, Type, Value};
+use lanefold_kernel::{Address, Argument, Space, Type, Value};
 
 use super::registers::{Class, Held, Operand, list, packs};
-use super::{ACCESS_BYTES, Printer};
+use super::{ACCESS_BYTES, Pointer, Printer};
 
 /// An address as PTX takes it.
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl Printer<'_> {
         }
         let modifiers = match self.facts[address.base].pointer.map(|number| number as usize) {
             _ if address.space == Space::Scratch => ["shared"; 2],
-            Some(pointer) if self.signature.pointers[pointer].is_contended => ["volatile.global"; 2],
+            Some(pointer) if self.signature.pointers[pointer] == Pointer::Contended => ["volatile.global"; 2],
             Some(pointer) if !self.facts.is_written[pointer] => ["global.nc", "global"],
             _ => ["global"; 2],
         };
@@ -121,7 +121,18 @@ impl Printer<'_> {
         }
     }
 
+    /// Every lane of a read at `address`, if its pointer is the element itself.
+    fn inline(&mut self, address: Address, ty: Type) -> Option<Held> {
+        let number =
+            self.facts[address.base].pointer.filter(|&it| self.signature.pointers[it as usize] == Pointer::Inline)?;
+        let bits = self.argument(Argument::Pointer(number));
+        Some(Held::Lanes(vec![self.text.resized(bits, Class::of(ty.elem), false); ty.lanes.into()]))
+    }
+
     pub(super) fn load(&mut self, address: Address, ty: Type, active: usize) -> Held {
+        if let Some(element) = self.inline(address, ty) {
+            return element;
+        }
         let (place, size) = (self.place(address), ty.elem.bytes());
         let unit = if place.alignment() >= 4 { dense_bytes(ty) } else { size };
         let mut parts = self.read(place, active * size, unit);
@@ -130,6 +141,9 @@ impl Printer<'_> {
     }
 
     pub(super) fn gather(&mut self, address: Address, offsets: Value, ty: Type) -> Held {
+        if let Some(element) = self.inline(address, ty) {
+            return element;
+        }
         let (start, size) = (self.place(address), ty.elem.bytes());
         let (class, alignment) = (start.register.class(), 1 << self.facts[offsets].zeros.min(start.alignment.ilog2()));
         let lanes = self.lanes(offsets).into_iter().map(|offset| {

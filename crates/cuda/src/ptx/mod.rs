@@ -52,11 +52,13 @@ pub struct Signature {
 
 /// What is known of a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pointer {
-    /// A power of two, up to [`ACCESS_BYTES`], that divides it.
-    pub alignment: u8,
-    /// Whether several threads may write the same place.
-    pub is_contended: bool,
+pub enum Pointer {
+    /// A multiple of this power of two, which is at most [`ACCESS_BYTES`].
+    Aligned(u8),
+    /// Fully aligned, to memory in which several threads may write the same place.
+    Contended,
+    /// To one element that is only read. The parameter holds that element, and no address.
+    Inline,
 }
 
 /// `kernel` as the entry called `name`. It must have constants in place of parameters.
