@@ -8,6 +8,7 @@ mod dispatch;
 mod error;
 mod program;
 mod script;
+mod torch_threads;
 mod trace;
 
 use pyo3::prelude::*;
@@ -29,6 +30,7 @@ mod native {
         error::{MismatchError, ScheduleError, TargetError, UnsupportedError},
         program::{Compiled, Options},
         script::Script,
+        torch_threads::TorchThreads,
         trace::{Array, Graph, Regions, ops, views},
     };
 

@@ -14,6 +14,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::arrays::{Library, numpy};
 use crate::error::Raise;
 use crate::script::Frame;
+use crate::torch_threads::TorchThreads;
 
 /// The work, a few microseconds of it, below which taking the GIL back would cost more than holding it does.
 const HOLDS_GIL_BELOW: usize = 1 << 17;
@@ -23,13 +24,14 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 /// What `jit` was asked for.
 #[pyclass(frozen, module = "lanefold._native")]
 #[derive(Default)]
-pub struct Options(lanefold::Options);
+pub struct Options(lanefold::Options, Option<TorchThreads>);
 
 #[pymethods]
 impl Options {
-    /// `schedule` is JSON text.
+    /// `schedule` is JSON text. Kernels run on `threads`, or else on Lanefold's pool.
     #[new]
-    fn new(target: Option<&str>, schedule: Option<&str>) -> PyResult<Self> {
+    #[pyo3(signature = (target, schedule, threads=None))]
+    fn new(target: Option<&str>, schedule: Option<&str>, threads: Option<TorchThreads>) -> PyResult<Self> {
         let mut options = lanefold::Options::default();
         if let Some(target) = target {
             options.target = target.parse::<Target>().raise()?;
@@ -37,7 +39,7 @@ impl Options {
         if let Some(schedule) = schedule {
             options.schedule = Schedule::from_json(schedule).raise()?;
         }
-        Ok(Self(options))
+        Ok(Self(options, threads))
     }
 }
 
@@ -58,13 +60,14 @@ pub struct Compiled {
     program: Program,
     inputs: Vec<(Layout, Range<i64>)>,
     outputs: Vec<(Layout, Sink)>,
+    threads: Option<TorchThreads>,
 }
 
 impl Compiled {
     /// Compiles `graph`, whose outputs go to `outputs`.
     pub fn new(graph: Graph, outputs: Vec<(Layout, Sink)>, options: &Options) -> Result<Self> {
         let inputs = graph.inputs.iter().map(|layout| (layout.clone(), layout.span())).collect();
-        Ok(Self { program: lanefold::compile(graph, &options.0)?, inputs, outputs })
+        Ok(Self { program: lanefold::compile(graph, &options.0)?, inputs, outputs, threads: options.1 })
     }
 
     /// How many inputs it has.
@@ -105,9 +108,10 @@ impl Compiled {
             addresses.push(address);
         }
         let launch = Launch { program: &self.program, inputs: &frame.inputs, outputs: &addresses };
+        let threads = self.threads.as_ref().map_or(pool(), |threads| threads);
         match self.program.work() {
-            ..HOLDS_GIL_BELOW => launch.run(pool())?,
-            _ => py.detach(move || launch.run_interruptibly())?,
+            ..HOLDS_GIL_BELOW => launch.run(threads)?,
+            _ => py.detach(move || launch.run_interruptibly(threads))?,
         }
 
         let results = self.outputs.iter().zip(&words).filter(|((_, sink), _)| !matches!(sink, Sink::Input(_)));
@@ -167,27 +171,28 @@ impl Launch<'_> {
         unsafe { self.program.run(self.inputs, self.outputs, executor) }.raise()
     }
 
-    fn run_interruptibly(self) -> PyResult<()> {
-        let executor = Interruptible { polled: Mutex::new(Instant::now()), raised: OnceLock::new() };
+    fn run_interruptibly(self, threads: &dyn Executor) -> PyResult<()> {
+        let executor = Interruptible { threads, polled: Mutex::new(Instant::now()), raised: OnceLock::new() };
         let outcome = self.run(&executor);
         executor.raised.into_inner().map_or(outcome, Err)
     }
 }
 
-/// The shared pool, for a run that lets Python's signal handlers run between its kernels.
-struct Interruptible {
+/// A pool, for a run that lets Python's signal handlers run between its kernels.
+struct Interruptible<'a> {
+    threads: &'a dyn Executor,
     polled: Mutex<Instant>,
     raised: OnceLock<PyErr>,
 }
 
 // SAFETY: the tasks go to the pool, which keeps the contract.
-unsafe impl Executor for Interruptible {
+unsafe impl Executor for Interruptible<'_> {
     fn threads(&self) -> usize {
-        pool().threads()
+        self.threads.threads()
     }
 
     fn run(&self, tasks: usize, work: &(dyn Fn(usize) + Sync)) {
-        pool().run(tasks, work);
+        self.threads.run(tasks, work);
     }
 
     fn is_cancelled(&self) -> bool {

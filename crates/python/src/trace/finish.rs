@@ -6,7 +6,7 @@ use lanefold_graph::{Destination, Layout, NodeId, Op, Result};
 use pyo3::prelude::*;
 
 use super::array::{Alias, Array, Kind};
-use super::state::{Origin, State, dense_like};
+use super::state::{Origin, State, dense_like, is_dense};
 use super::{Graph, lock};
 use crate::arrays::{Library, NUMPY_OWNED_BYTES};
 use crate::error::Raise;
@@ -87,6 +87,10 @@ fn place_results(
                     .get_or_insert_with(|| outputs.fresh(script, storage.node, storage.layout.clone(), array.kind));
                 let is_base = array.offset == 0 && array.layout == storage.layout;
                 if is_base { Place::Slot(base) } else { Place::Within(outputs.library(array.kind), base, array.offset) }
+            }
+            // PyTorch's users can see the stride of an axis with one element.
+            _ if array.kind == Kind::Tensor && is_dense(&array.layout) => {
+                Place::Slot(outputs.fresh(script, node, array.layout.clone(), array.kind))
             }
             _ => Place::Slot(outputs.fresh(script, node, dense_like(array.layout.dtype, &array.layout), array.kind)),
         })

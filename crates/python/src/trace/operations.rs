@@ -1,7 +1,7 @@
 //! The operations that give new arrays. Each passes its arguments on to the builder, which has the rules.
 
 use lanefold_graph::{
-    Builder, Error, ErrorKind, NodeId, Operand, PadMode, Pool, ReduceOptions, Reduction, Result, Scalar,
+    Builder, Error, ErrorKind, Layout, NodeId, Operand, PadMode, Pool, ReduceOptions, Reduction, Result, Scalar,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::array::{Alias, Extents, Integers, Kind, Tensor, Value};
 use super::change;
-use super::state::{Order, common_order};
+use super::state::{Order, Origin, common_order, is_dense};
 use crate::arrays::Dtype;
 
 /// As a ufunc's result: in its operands' order, and a scalar at rank zero.
@@ -138,6 +138,27 @@ pub mod ops {
     #[pyfunction]
     fn as_tensor(py: Python<'_>, x: Tensor) -> PyResult<Alias> {
         Ok(Alias { kind: Kind::Tensor, ..compute_on(py, [x], Order::OfOperands, |_, [x]| Ok(x))? })
+    }
+
+    /// A copy of `x` that stands for a tensor with these strides, in elements, which leave no gaps.
+    #[pyfunction]
+    fn strided(py: Python<'_>, x: Tensor, strides: Vec<i64>) -> PyResult<Alias> {
+        let bytes = x.0.layout.dtype.bytes() as i64;
+        let strides = strides.iter().map(|&stride| stride * bytes).collect();
+        let layout = Layout { strides, ..x.0.layout.clone() };
+        change(py, |state| {
+            if !is_dense(&layout) {
+                return Err(unsupported("strided", "a layout with gaps or overlaps"));
+            }
+            let node = state.read(&x.0)?;
+            Ok(state.allocate(node, layout, Origin::Local, Kind::Tensor))
+        })
+    }
+
+    /// A 16-bit float as `float32` or the reverse, with no rounding.
+    #[pyfunction]
+    fn relabel(py: Python<'_>, x: Tensor, dtype: Dtype) -> PyResult<Alias> {
+        compute(py, &[x.into()], LIKE_OPERANDS, |b, x| b.relabel(node_of(x[0]), dtype.0))
     }
 
     #[pyfunction]

@@ -222,3 +222,11 @@ pub fn common_order<'a>(rank: usize, operands: impl Iterator<Item = &'a Layout>)
 pub fn dense_like(dtype: DType, like: &Layout) -> Layout {
     Layout::dense(dtype, &like.shape, &common_order(like.shape.len(), [like].into_iter()))
 }
+
+/// Whether the elements fill the memory that follows the first of them, each place once.
+pub fn is_dense(layout: &Layout) -> bool {
+    let dense = dense_like(layout.dtype, layout);
+    let mut axes = layout.shape.iter().zip(&layout.strides).zip(&dense.strides);
+    layout.strides.len() == layout.shape.len()
+        && (layout.elements() == 0 || axes.all(|((&extent, own), other)| own == other || extent == 1))
+}

@@ -1,0 +1,130 @@
+"""Gives convolutions the operands on which PyTorch's kernels are fastest.
+
+Images become channels-last, and stay so until something other than a region could see their strides. Where the
+processor has no 16-bit convolution, the operands are widened. The copies that this adds fuse with their neighbours.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from lanefold._dynamo.freezing import is_weight
+from lanefold._dynamo.lowerings import Role
+from lanefold._dynamo.metadata import Placement, estimate, value_of
+from lanefold._dynamo.support import tensor_obstacle
+
+aten, mkldnn = torch.ops.aten, torch.ops.mkldnn
+
+
+def lay_out_convolutions(graph: torch.fx.Graph, roles: dict[Node, Role], packs: bool) -> None:
+    """Rewrites `graph`, and enters the new nodes in `roles`. If `packs`, weights are put in oneDNN's own format."""
+    layouts = _Layouts(graph, roles, packs)
+    for node in list(graph.nodes):
+        if _is_image_convolution(node):
+            layouts.convolve(node)
+        elif roles.get(node) not in (None, Role.VIEW, Role.WRITE):
+            layouts.propagate(node)
+    layouts.restore()
+
+
+def _is_image_convolution(node: Node) -> bool:
+    if node.target is not aten.convolution.default:
+        return False
+    result = value_of(node)
+    is_plain = not any(tensor_obstacle(value_of(operand)) for operand in node.args[:3] if operand is not None)
+    return (
+        is_plain and result.ndim == 4 and result.is_cpu and result.is_floating_point() and estimate(result.numel()) > 0
+    )
+
+
+@functools.cache
+def _working_type(dtype: Any) -> Any:
+    is_native = {torch.bfloat16: "_is_mkldnn_bf16_supported", torch.float16: "_is_mkldnn_fp16_supported"}.get(dtype)
+    return dtype if is_native is None or (torch._C._has_mkldnn and getattr(mkldnn, is_native)()) else torch.float32
+
+
+def _channels_last(tensor: Any, dtype: Any) -> Any:
+    """A fake tensor like `tensor`, in this type, and with the channels innermost if it is an image."""
+    layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
+    return torch.empty_like(tensor, dtype=dtype, memory_format=layout)
+
+
+def _is_alike(tensor: Any, other: Any) -> bool:
+    orders = [[axis for axis in Placement.of(x).order if estimate(x.shape[axis]) > 1] for x in (tensor, other)]
+    return bool(tensor.dtype == other.dtype and orders[0] == orders[1])
+
+
+class _Layouts:
+    def __init__(self, graph: torch.fx.Graph, roles: dict[Node, Role], packs: bool) -> None:
+        self._graph, self._roles, self._packs = graph, roles, packs and torch._C._has_mkldnn
+        self._eager: dict[Node, Any] = {}
+        """The nodes whose results are now channels-last, with what they were."""
+        self._near: set[Node] = set()
+        """Those, and the nodes with several results that read one."""
+        self._operands: dict[Node, Node] = {}
+        self._convolutions: set[Node] = set()
+
+    def convolve(self, node: Node) -> None:
+        x, weight, bias, stride, padding, dilation, is_transposed, _, groups = node.args
+        dtype = _working_type(value_of(node).dtype)
+        with self._graph.inserting_before(node):
+            x, bias = self._operand(x, dtype), bias and self._operand(bias, dtype)
+            if self._packs and is_weight(weight) and not is_transposed and dtype != torch.float64:
+                geometry = (*(list(pair) * (3 - len(pair)) for pair in (padding, stride, dilation)), groups)
+                if value_of(weight).dtype != dtype:
+                    weight = self._operand(weight, dtype)
+                shape = list(map(estimate, value_of(x).shape))
+                packed = self._graph.call_function(
+                    mkldnn._reorder_convolution_weight.default, (weight, *geometry, shape)
+                )
+                node.target = mkldnn._convolution_pointwise.default
+                node.args = (x, packed, bias, *geometry, "none", [], None)
+            else:
+                node.args = (x, self._operand(weight, dtype), bias, *node.args[3:])
+        self._convolutions.add(node)
+        if dtype != value_of(node).dtype:
+            narrowed = self._copy_for(list(node.users), node, value_of(node))
+            node.meta["val"] = _channels_last(value_of(node), dtype)
+            node = narrowed
+        self._relay(node)
+
+    def propagate(self, node: Node) -> None:
+        """Keeps the result of `node`, which is Lanefold's, channels-last if it comes from such an image."""
+        if not self._near.isdisjoint(node.all_input_nodes):
+            if not isinstance(value_of(node), torch.Tensor):
+                self._near.add(node)
+            elif value_of(node).ndim == 4:
+                self._relay(node)
+
+    def restore(self) -> None:
+        """Gives eager mode's strides to the users that can tell."""
+        for node, eager in self._eager.items():
+            users = [user for user in node.users if self._roles.get(user) in (None, Role.VIEW)]
+            if users := [user for user in users if user not in self._convolutions]:
+                self._copy_for(users, node, eager)
+
+    def _relay(self, node: Node) -> None:
+        eager = value_of(node)
+        node.meta["val"], self._eager[node] = _channels_last(eager, eager.dtype), eager
+        self._near.add(node)
+
+    def _operand(self, node: Node, dtype: Any) -> Node:
+        if node not in self._operands:
+            wanted = _channels_last(value_of(node), dtype)
+            self._operands[node] = node if _is_alike(value_of(node), wanted) else self._copy(node, wanted)
+        return self._operands[node]
+
+    def _copy(self, node: Node, value: Any) -> Node:
+        # A region gives each result the strides of its fake tensor.
+        copy = self._graph.call_function(aten._to_copy.default, (node,), {"dtype": value.dtype})
+        copy.meta["val"], self._roles[copy] = value, Role.COMPUTE
+        return copy
+
+    def _copy_for(self, users: list[Node], node: Node, value: Any) -> Node:
+        with self._graph.inserting_after(node):
+            copy = self._copy(node, value)
+        for user in users:
+            user.replace_input_with(node, copy)
+        return copy

@@ -1,0 +1,130 @@
+"""The operations that AOTAutograd spells in simpler ones, all of which are in the table.
+
+PyTorch's own decompositions serve the long tail, and most backward operations. They cost more time to trace than a
+lowering does, so the operations that models are mostly made of have rows of their own.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.nn import functional
+
+from lanefold._dynamo.support import tensor_obstacle
+
+aten = torch.ops.aten
+
+_FORWARD = (
+    "_native_batch_norm_legit _native_batch_norm_legit_functional _batch_norm_with_update_functional"
+    " _batch_norm_no_update _fused_rms_norm _prelu_kernel _weight_norm_interface addcdiv addcmul addr"
+    " binary_cross_entropy binary_cross_entropy_with_logits celu channel_shuffle diag_embed diagonal_copy elu"
+    " expand_copy frac glu hardshrink hardsigmoid hardswish huber_loss isneginf isposinf lerp linalg_cross"
+    " log_sigmoid_forward logaddexp2 logit mish mse_loss nll_loss2d_forward nll_loss_forward permute_copy"
+    " pixel_shuffle pixel_unshuffle renorm rot90 sinc smooth_l1_loss soft_margin_loss softplus softshrink"
+    " special_entr special_xlog1py squeeze_copy t_copy threshold trace transpose_copy unfold_copy unsqueeze_copy"
+    " view_copy xlogy"
+)
+_BACKWARD = (
+    "_fused_rms_norm_backward _log_softmax_backward_data _prelu_kernel_backward _softmax_backward_data"
+    " binary_cross_entropy_backward diagonal_backward elu_backward gelu_backward glu_backward hardsigmoid_backward"
+    " hardswish_backward hardtanh_backward huber_loss_backward leaky_relu_backward log_sigmoid_backward"
+    " logit_backward mish_backward mse_loss_backward native_batch_norm_backward native_dropout_backward"
+    " native_group_norm_backward native_layer_norm_backward select_backward sigmoid_backward silu_backward"
+    " slice_backward smooth_l1_loss_backward soft_margin_loss_backward softplus_backward softshrink_backward"
+    " tanh_backward threshold_backward"
+)
+
+
+def _class_loss_backward(
+    gradient: Any, x: Any, target: Any, weight: Any, reduction: int, ignore_index: int, total_weight: Any
+) -> Any:
+    """The gradient of `nll_loss`, by a comparison in place of PyTorch's scatter."""
+    axis = min(x.ndim - 1, 1)
+    shape = [-1 if other == axis else 1 for other in range(x.ndim)]
+    target = target.unsqueeze(axis) if x.ndim > 1 else target
+    gradient = gradient.unsqueeze(axis) if gradient.ndim and x.ndim > 1 else gradient
+    gradient = gradient / total_weight if reduction == 1 else gradient
+    gradient = gradient if weight is None else gradient * weight.view(shape)
+    is_target = (torch.arange(x.shape[axis], device=x.device).view(shape) == target) & (target != ignore_index)
+    return torch.where(is_target, -gradient, 0)
+
+
+def _attention_operands(inputs: list[Any], heads: int, weight: Any, bias: Any, mask: Any, mask_type: Any) -> list[Any]:
+    """Queries, keys and values by head, and which keys each query may see."""
+    query, key, value = inputs
+    if query is key and key is value:
+        projections = functional.linear(query, weight, bias).chunk(3, -1)
+    else:
+        projections = list(map(functional.linear, inputs, weight.chunk(3), bias.chunk(3)))
+    if mask is not None:
+        # As in PyTorch's fast path, any value but zero hides a key. A mask of type 1 has one row for each sequence.
+        mask = (mask[:, None, None] if mask_type == 1 else mask) == 0
+    return [*(x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projections), mask]
+
+
+def _multi_head_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    queries, keys, values, mask = _attention_operands([query, key, value], heads, weight, bias, mask, mask_type)
+    if need_weights:
+        scores = queries @ keys.mT * (width // heads) ** -0.5
+        weights = (scores if mask is None else torch.where(mask, scores, -torch.inf)).softmax(-1)
+        attended, weights = weights @ values, weights.mean(1) if average_weights else weights
+    else:
+        attended, weights = functional.scaled_dot_product_attention(queries, keys, values, mask), query.new_empty(0)
+    return functional.linear(attended.transpose(1, 2).flatten(2), out_weight, out_bias), weights
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *args: Any) -> Any:
+    projections, (uses_gelu, norm_first, eps), first_norm, second_norm = args[:4], args[4:7], args[7:9], args[9:11]
+    widening, narrowing, (mask, mask_type) = args[11:13], args[13:15], (*args[15:], None, None)[:2]
+
+    def attend(x: Any) -> Any:
+        return _multi_head_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]  # type: ignore[call-arg]
+
+    def feed_forward(x: Any) -> Any:
+        activation = functional.gelu if uses_gelu else functional.relu
+        return functional.linear(activation(functional.linear(x, *widening)), *narrowing)
+
+    for block, affine in ((attend, first_norm), (feed_forward, second_norm)):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, [width], *affine, eps))
+        else:
+            x = functional.layer_norm(x + block(x), [width], *affine, eps)
+    return x.contiguous()
+
+
+def _if_supported(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation whose parts would fall back is faster whole."""
+
+    @functools.wraps(decomposition)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        is_supported = not any(tensor_obstacle(x) for x in args if isinstance(x, torch.Tensor))
+        return decomposition(*args, **kwargs) if is_supported else NotImplemented
+
+    return guarded
+
+
+_OWN = {
+    aten._native_multi_head_attention.default: _multi_head_attention,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    aten.nll_loss_backward.default: _class_loss_backward,
+    aten.nll_loss2d_backward.default: _class_loss_backward,
+}
+_TORCHS = get_decompositions([getattr(aten, name) for name in f"{_FORWARD} {_BACKWARD}".split()])
+
+DECOMPOSITIONS = {operation: _if_supported(decomposition) for operation, decomposition in (_TORCHS | _OWN).items()}
