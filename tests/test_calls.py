@@ -148,6 +148,26 @@ def test_a_signal_stops_a_long_program():
     assert count < 300
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's unit")
+def test_memory_does_not_grow_with_the_trip_count():
+    script = """
+        import resource, numpy as np, lanefold as lf
+
+        @lf.jit(strict=True)
+        def smooth(x, steps):
+            for _ in range(steps):
+                x = x.copy()
+                x[1:-1] = (x[2:] + x[:-2]) / 2
+            return x
+
+        for steps in (4, 100):
+            smooth(np.ones(500_000), steps)
+            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    """
+    short, long = map(int, run_script(script).split())
+    assert long - short < 20_000
+
+
 def test_a_long_chain_compiles():
     def chain(x):
         for step in range(2500):

@@ -81,6 +81,11 @@ def test_nothing_is_written_before_the_fallback_and_the_line_is_named():
     assert (x.tolist(), state["calls"], caught[0].lineno) == ([1, 1], 1, line)
 
 
+def test_a_keyword_that_is_not_traced_is_named():
+    with pytest.raises(lf.UnsupportedError, match=r"^mean: .* 'where'"):
+        lf.jit(lambda x: x.mean(where=x > 0), strict=True)(normal(3))
+
+
 GENERATOR = np.random.default_rng(0)
 
 

@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -145,6 +146,27 @@ def through_a_bound_method(change):
 def through_an_object_made_inside(change):
     yield lambda x: (Layer(x + 1)(x), Settings(0.5, x * SCALE), Pair(x, -x), types.SimpleNamespace(y=x + 1))
     change(THIS, "SCALE", 4)
+    yield
+
+
+class Affine(typing.NamedTuple):
+    gain: float
+    bias: np.ndarray
+
+    def apply(self, x):
+        gain, _ = self
+        return x * gain * SCALE + self.bias
+
+    @classmethod
+    @lf.jit(strict=True)
+    def around(cls, x):
+        return cls(2.0, x.mean())
+
+
+def through_a_named_tuples_methods(change):
+    outer = Affine(0.5, normal(4))
+    yield lambda x: (outer.apply(x), outer._replace(gain=3).apply(x), Affine(1, bias=x)[1], Affine.around(x))
+    change(THIS, "SCALE", 6)
     yield
 
 

@@ -35,6 +35,8 @@ WRITES = [
     "z = np.zeros(8, int); z[:] = y * 10; z[0] = 2.9; z += 1; z //= 2; z.fill(z.sum()); return z",
     "x[x < 0] = 0; y[y > 0] *= 2; x[x[:, 0] > 0.5] = y; x[x > 1] = np.sqrt(x[x > 1]) + 1",
     "m = x > 0; z = np.zeros_like(x); z[m] = np.where(x[m] > 1, x[m], 0) / (x + 2)[m]; z[~m] -= x[~m]; return z",
+    "k = (y * 3).astype(int); k[k >= 0] = 2 ** k[k >= 0]; return k, k[k < 5].max(), x[x[:, 0] > 0].min(0)",
+    "s = y[np.arange(8) % 2 == 0]; s += 1; s[1:][0] = 9; s *= 2; np.exp(s, out=s); y[np.arange(8) > 3] = s",
     "x[:, y > 0] = 0; x[x[:, 0] > 0, :] = 1; x[0][y < 0] = 2; x[1, y < 0] = 3",
     "x[[0, 2]] = y; y[np.array([1, 5])] = [3, 4]; y[[6, 7]] += 1; x[:, [1, 2]] = 0; x[[3, 4], [0, 1]] = y[:2]",
     "np.add(x, y, out=x); np.exp(y[:4], out=y[4:]); np.clip(x, 0, 1, out=x); np.copyto(x[0], y, where=y > 0)",

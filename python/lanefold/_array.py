@@ -16,7 +16,7 @@ import numpy as np
 from lanefold._native import Array, Memory, ops, views
 from lanefold._selection import Selection
 from lanefold._subscripts import Subscript, is_basic
-from lanefold._tracing.library import IMPLEMENTATIONS, call_library, is_sequence
+from lanefold._tracing.library import IMPLEMENTATIONS, call_library, invoke, is_sequence
 from lanefold._tracing.number import Number, derive, is_constant_number
 from lanefold._tracing.objects import apparent_type
 from lanefold._tracing.trace import current, graph, refuse
@@ -315,7 +315,7 @@ def define_operators(kind: type, mutable: type, apply: Callable[..., Any]) -> No
 
 
 def _method(name: str) -> Callable[..., Any]:
-    return lambda *args, **kwargs: IMPLEMENTATIONS["numpy"][name](*args, **kwargs)
+    return lambda *args, **kwargs: invoke(name, IMPLEMENTATIONS["numpy"][name], args, kwargs)
 
 
 define_operators(NumPyMethods, Tracer, elementwise)

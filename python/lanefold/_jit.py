@@ -199,15 +199,17 @@ class Jitted(Dispatcher, Generic[R]):
 class Method(functools.partial[R]):
     """A jitted function that is bound to an instance."""
 
-    func: Jitted[R]
+    @property
+    def __func__(self) -> Jitted[R]:
+        return cast(Jitted[R], self.func)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """As `Jitted.explain`."""
-        return self.func.explain(*self.args, *args, **kwargs)
+        return self.__func__.explain(*self.args, *args, **kwargs)
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
         """As `Jitted.check`."""
-        self.func.check(*self.args, *args, **kwargs)
+        self.__func__.check(*self.args, *args, **kwargs)
 
 
 @overload

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from operator import attrgetter
+from typing import Any, Self
 
+import numpy as np
+
+from lanefold import _array
 from lanefold._native import Array, ops, views
 from lanefold._tracing.library import call_library
 from lanefold._tracing.trace import graph, refuse
+
+_MASKED_REDUCTIONS = frozenset("sum prod mean var std max min any all count_nonzero".split())
 
 
 class Selection:
@@ -17,7 +23,7 @@ class Selection:
     Elementwise work is done on all of them. The result can be assigned under the same mask, or reduced.
     """
 
-    __slots__ = ("_dtype", "axis", "dtype", "mask", "ndim", "source", "values")
+    __slots__ = ("_dtype", "_gathered", "axis", "dtype", "mask", "ndim", "source", "values")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, values: Any, mask: Any, axis: int, source: Any = None) -> None:
@@ -26,6 +32,7 @@ class Selection:
         self.mask = mask
         self.axis = axis
         self.source = source
+        self._gathered: Any = None
         self.dtype = self._dtype = values._dtype
         self.ndim = values.ndim - mask.ndim + 1
 
@@ -38,13 +45,11 @@ class Selection:
 
     def _spread(self, operand: Any) -> Any:
         """What to use for `operand` in work on all the elements, or `None` if it depends on the selection's length."""
-        if type(operand) is Selection:
-            is_alike = (operand.ndim, operand.axis) == (self.ndim, self.axis)
-            return (
-                operand.values if is_alike and graph().value_id(operand.mask) == graph().value_id(self.mask) else None
-            )
-        rank = operand.ndim if hasattr(operand, "ndim") else self.ndim if hasattr(operand, "__len__") else 0
-        return operand if rank < self.ndim - self.axis else None
+        if type(operand) is not Selection:
+            rank = operand.ndim if hasattr(operand, "ndim") else self.ndim if hasattr(operand, "__len__") else 0
+            return operand if rank < self.ndim - self.axis else None
+        is_alike = (operand.ndim, operand.axis, operand._gathered is None) == (self.ndim, self.axis, True)
+        return operand.values if is_alike and graph().value_id(operand.mask) == graph().value_id(self.mask) else None
 
     def _blend(self, chosen: Any, others: Any) -> Any:
         return ops.where(views.expand_dims(self.mask, range(1 - self.ndim, 0)), chosen, others)
@@ -56,13 +61,17 @@ class Selection:
         spread = [first._spread(operand) for operand in operands]
         if name == "matmul" or any(operand is None for operand in spread):
             return function(name, *(value.gather() if type(value) is Selection else value for value in operands))
+        if name == "pow" and getattr(spread[1], "_type", "").startswith("int"):
+            # A negative power of an integer is an error only among the selected elements.
+            spread[1] = first._blend(spread[1], 0)
         return Selection(function(name, *spread), first.mask, first.axis)
 
     def updated(self, name: str, result: Any) -> Self:
         """This selection after an in-place operator gave `result`."""
-        if (values := self._spread(result)) is None:
-            self._refuse()
-        views.store(name, self.values, values)
+        if type(result) is Selection:
+            views.store(name, self.values, result.values)
+        else:
+            views.store(name, self.gather(), result)
         return self
 
     def takes(self, value: Any) -> bool:
@@ -74,48 +83,54 @@ class Selection:
         views.assign(self.source, self._blend(ops.copy(self._spread(value), self.dtype), self.source))
 
     def reduce(self, name: str, axis: Any, keepdims: bool, dtype: Any, correction: float) -> Any:
-        """The reductions that have a value for no elements, over the selected axis or over all."""
-        over_all = axis is None or self.ndim == 1
-        if name not in ("sum", "prod", "mean", "var", "std", "any", "all", "count_nonzero") or axis not in (
-            None,
-            self.axis,
-        ):
+        """The reduction `name`, which needs no gathering if it is over the selected axis or over all."""
+        if name not in _MASKED_REDUCTIONS or axis not in (None, self.axis) or self._gathered is not None:
             return ops.reduce(name, self.gather(), axis, keepdims, dtype, correction)
-        axes = None if over_all else tuple(range(self.mask.ndim))
-
-        def total(name: str, values: Any, dtype: Any = None) -> Any:
-            neutral = ops.full((), name in ("prod", "all"), values._dtype)
-            return ops.reduce(name, self._blend(values, neutral), axes, False, dtype)
-
+        over_all = axis is None or self.ndim == 1
+        axes = None if over_all else range(self.mask.ndim)
         if name in ("mean", "var", "std"):
-            dtype = ops.reduce("mean", self.values, dtype=dtype)._dtype
-            working = dtype if dtype.itemsize >= 4 else "float32"
-            width = math.prod(self.values.shape[self.mask.ndim :]) if over_all else 1
-            count, values = (
-                ops.copy(ops.reduce("count_nonzero", self.mask) * width, working),
-                ops.copy(self.values, working),
-            )
-            result = total("sum", values) / count
-            if name != "mean":
-                result = total("sum", (values - result) ** 2) / ops.elementwise("maximum", count - correction, 0)
-            result = (ops.elementwise("sqrt", result) if name == "std" else result).astype(dtype)
+            result = self._statistic(name, axes, dtype, correction)
         else:
-            result = total(name, self.values, dtype)
+            if name in ("max", "min"):
+                _array.require_none(~ops.reduce("any", self.mask), ValueError, f"{name}: the mask selects no elements")
+            result = self._total(name, self.values, axes, dtype)
         return views.expand_dims(result, range(self.ndim) if over_all else self.axis) if keepdims else result
 
-    def astype(self, dtype: Any) -> Selection:
-        return Selection(ops.copy(self.values, dtype), self.mask, self.axis)
+    def _total(self, name: str, values: Any, axes: range | None, dtype: Any = None) -> Any:
+        neutral: float = name in ("prod", "all", "min")
+        if name in ("max", "min") and values._type != "bool":
+            limits = (
+                (-math.inf, math.inf) if "float" in values._type else attrgetter("min", "max")(np.iinfo(self.dtype))
+            )
+            neutral = limits[name == "min"]
+        return ops.reduce(name, self._blend(values, ops.full((), neutral, values._type)), axes, False, dtype)
+
+    def _statistic(self, name: str, axes: range | None, dtype: Any, correction: float) -> Any:
+        dtype = ops.reduce("mean", self.values, dtype=dtype)._dtype
+        values = ops.copy(self.values, dtype if dtype.itemsize >= 4 else "float32")
+        width = math.prod(values.shape[self.mask.ndim :]) if axes is None else 1
+        count = (ops.reduce("count_nonzero", self.mask) * width).astype(values.dtype)
+        result = self._total("sum", values, axes) / count
+        if name != "mean":
+            result = self._total("sum", (values - result) ** 2, axes) / ops.clip(count - correction, 0, None)
+        return (ops.elementwise("sqrt", result) if name == "std" else result).astype(dtype)
+
+    def astype(self, dtype: Any) -> Any:
+        return Selection.map(lambda _, values: ops.copy(values, dtype), "astype", (self,))
 
     def gather(self) -> Any:
-        """The selection as an array, which it can be only if the mask is the same on every call."""
-        if not graph().is_constant(self.mask):
-            self._refuse()
-        positions = self.mask.concrete("index").reshape(-1).nonzero()[0]
-        rows = views.reshape(self.values, (math.prod(self.mask.shape), *self.values.shape[self.mask.ndim :]))
-        return views.moveaxis(ops.take(rows, positions, 0), 0, self.axis)
+        """The array that this is from now on, which it can be only if the mask is the same on every call."""
+        if self._gathered is None:
+            if not graph().is_constant(self.mask):
+                refuse("index: the shape of a selection by mask depends on its values", "Use np.where")
+            positions = self.mask.concrete("index").reshape(-1).nonzero()[0]
+            rows = views.reshape(self.values, (math.prod(self.mask.shape), *self.values.shape[self.mask.ndim :]))
+            self._gathered = views.moveaxis(ops.take(rows, positions, 0), 0, self.axis)
+        return self._gathered
 
-    def _refuse(self) -> NoReturn:
-        refuse("index: the shape of a selection by mask depends on its values", "Use np.where")
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -123,10 +138,10 @@ class Selection:
         return getattr(self.gather(), name)
 
     def __getitem__(self, key: Any) -> Any:
-        return ops.copy(self.gather()[key], scalar=True)
+        return self.gather()[key]
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        self._refuse()
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.gather()[key] = value
 
     def __len__(self) -> int:
         return len(self.gather())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanefold._array import asarray, elementwise
-from lanefold._native import ELEMENTWISE, ops, views
+from lanefold._native import ELEMENTWISE, ops
 from lanefold._numpy.reductions import reduce
 from lanefold._numpy.table import implements, into
 from lanefold._selection import Selection
@@ -46,9 +46,8 @@ class Ufunc:
         if casting == "unsafe":
             result = ops.copy(result, out._dtype)
         if where is True:
-            return into(out, name, result)
-        views.assign(out, ops.where(where, into(ops.copy(out), name, result), out))
-        return out
+            return into(out, name, result, broadcasts=True)
+        return into(out, name, ops.where(where, into(ops.copy(out), name, result, broadcasts=True), out))
 
     def apply(self, *operands: Any) -> Any:
         """The function itself."""
@@ -108,7 +107,9 @@ def where(condition: Any, *choices: Any) -> Any:
 
 @implements("clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return into(out, "clip", _call("clip", a, min if a_min is None else a_min, max if a_max is None else a_max))
+    return into(
+        out, "clip", _call("clip", a, min if a_min is None else a_min, max if a_max is None else a_max), broadcasts=True
+    )
 
 
 @implements("round around")

@@ -120,13 +120,14 @@ class DictItems(MutableMapping[Any, Any]):
 class ListItems(MutableSequence[Any]):
     """A list or a tuple. Appending reads nothing, and indexing reads only the length and one item."""
 
-    def __init__(self, outside: Outside, slot: int, real: list[Any] | tuple[Any, ...], arguments: bool) -> None:
+    def __init__(self, outside: Outside, slot: int | None, real: list[Any] | tuple[Any, ...], arguments: bool) -> None:
+        """With no slot, `real` is a tuple that the traced code made."""
         self._outside = outside
-        self._slot = slot
+        self._slot = slot or 0
         self._real = real
         self._arguments = arguments
         self._known: dict[int, Any] = {}
-        self._items: list[Any] | None = None
+        self._items: list[Any] | None = list(real) if slot is None else None
         self._length: int | None = None
         self.appended: list[Any] = []
         """Appended while nothing had been read."""

@@ -67,8 +67,15 @@ class Library(Model):
         if name == "__call__":
             return lambda *args, **kwargs: call_library(self.real, args, kwargs)
         if name == "__getitem__":
-            return lambda key: _call_on_constants(self.real.__getitem__, (key,), {})
+            return self._subscript
         return lambda *others: getattr(self.real, name)(*map(real_class, others))
+
+    def _subscript(self, key: Any) -> Any:
+        parts = key if type(key) is tuple else (key,)
+        if self.real is np.r_ and _has_array(parts) and not {slice, str} & set(map(type, parts)):
+            dtype = ops.result_type(list(parts))
+            return ops.join("concat", [IMPLEMENTATIONS["numpy"]["atleast_1d"](ops.copy(x, dtype)) for x in parts], 0)
+        return _call_on_constants(self.real.__getitem__, (key,), {})
 
 
 def stand_in(value: Any) -> Any:
@@ -100,7 +107,7 @@ def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     """Traces a call of a numeric library's function."""
     implementation = _implementation(function)
     if implementation and (implementation in CREATORS or _has_array(args) or _has_array(kwargs.values())):
-        return implementation(*args, **kwargs)
+        return invoke(function.__name__, implementation, args, kwargs)
     name = getattr(function, "__name__", "")
     if package_of(getattr(function, "__module__", None)) == "torch":
         refuse(f"torch.{name}: this function is not supported", "torch.compile(backend='lanefold') runs any model")
@@ -112,6 +119,17 @@ def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         if result is not MISSING:
             return result
     return _call_on_constants(function, args, kwargs)
+
+
+def invoke(name: str, implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls what is traced in place of the function `name`. Arguments that it has no parameter for end the trace."""
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next:
+            raise
+        complaint = str(error).partition("() ")[2]
+    refuse(f"{name}: the traced form of this function {complaint}", "Express the same without that argument")
 
 
 def is_sequence(value: object) -> bool:

@@ -128,7 +128,8 @@ class Instance(Model):
         if isinstance(member, property):
             return self.outside.constant(member.fget)(self.proxy)
         if isinstance(member, classmethod):
-            return types.MethodType(self.outside.constant(member.__func__), self.outside.constant(self.kind))
+            kind = self.outside.constant(self.kind)
+            return types.MethodType(self.outside.constant(member.__func__), kind) if after else getattr(kind, name)
         binder = getattr(type(member), "__get__", None)
         if binder is None or isinstance(member, staticmethod | functools.partial) or _is_ours(member):
             return found
@@ -299,6 +300,8 @@ class Class(Instance):
                 script.call(hasattr, script.constant(self.real), script.constant(name)), name in dir(type)
             )
             return self.member(name)
+        if name == "_make" and issubclass(self.real, tuple):
+            return self._named_tuple
         found = self.outside.class_member(self.real, name, member)
         if isinstance(member, classmethod):
             return types.MethodType(self.outside.constant(member.__func__), self.proxy)
@@ -325,10 +328,19 @@ class Class(Instance):
             return _Super(*(args or _implicit_super_arguments(sys._getframe(2))))
         if self.real is not object and is_library(self.real.__module__):
             return self.outside.call_library(self.real, args, kwargs)
+        if issubclass(self.real, tuple) and "_fields" in vars(owner := find_in_class(self.real, "__new__")[0]):
+            return self._named_tuple(owner(*args, **kwargs))
         if self.real.__new__ is not object.__new__:
             refuse_native(self.real.__name__, self.real.__module__)
         instance = Instance(self.outside, self.real, None, None)
         instance.special("__init__")(*args, **kwargs)
+        return instance.proxy
+
+    def _named_tuple(self, items: Any) -> Any:
+        """An instance with these items. A real one would have methods that nothing follows."""
+        instance = Instance(self.outside, self.real, None, None)
+        instance.fields = dict(zip(self.real._fields, items, strict=True))
+        instance.items = ListItems(self.outside, None, tuple(instance.fields.values()), False)
         return instance.proxy
 
 

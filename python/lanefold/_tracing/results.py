@@ -99,6 +99,8 @@ class Results:
 
 
 def _instance(kind: type[Any], attributes: dict[str, object]) -> object:
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, attributes.values())
     instance = kind.__new__(kind)  # type: ignore[call-overload]
     for name, value in attributes.items():
         object.__setattr__(instance, name, value)
