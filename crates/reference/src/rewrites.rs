@@ -83,7 +83,7 @@ impl<'a> Rewrites<'a> {
             // Blocks of `exp(x - max)` may use their own maxima. Each merge then scales by an exponential, and the
             // rounded exponents of a term `exp(-t)` are off by `t` roundings, where `t` averages under `ln(count)`.
             let per_merge = 2 * FUNCTION_ULPS as usize + 1;
-            let exponents = 2 * (count.ilog2() as usize + 1);
+            let exponents = 2 * (count.max(1).ilog2() as usize + 1);
             summation.of_rounded_terms((depth + 1) * per_merge + exponents, format.least_bit()).never_exact()
         } else if self.rounded_products.contains(terms) {
             summation.of_rounded_terms(1, format.least_bit()).never_exact()

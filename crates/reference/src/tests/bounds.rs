@@ -70,6 +70,22 @@ fn a_variance_may_be_merged_but_may_not_cancel() {
 }
 
 #[test]
+fn shifted_exponentials_may_be_rescaled_in_a_sum_and_reduced_in_other_ways() {
+    let inputs = [vector(F32, &[1.0, 3.0, 7.0])];
+    let rescaled = f64::from(((-2f32).exp() + 1.0) * (-4f32).exp() + 1.0);
+    for (reducer, right, wrong) in [(Reducer::Sum, rescaled, rescaled + 1e-5), (Reducer::ArgMax, 2.0, 1.0)] {
+        let graph = graph_of(&inputs, |b, x| {
+            let greatest = b.reduce(Reducer::Max, x[0], &[0])?;
+            let greatest = b.view(greatest, &[3], Vec::new())?;
+            let shifted = b.map(ScalarOp::Sub, &[x[0], greatest])?;
+            let powers = b.map(ScalarOp::Exp, &[shifted])?;
+            b.reduce(reducer, powers, &[0])
+        });
+        assert!(passes(&graph, &inputs, &[right]) && !passes(&graph, &inputs, &[wrong]), "{reducer:?}");
+    }
+}
+
+#[test]
 fn a_near_tie_admits_either_position_but_none_between() {
     let inputs = [vector(F32, &[0.1, 0.000_000_1, -1.0, -1.0, 0.100_000_01])];
     let graph = graph_of(&inputs, |b, x| {
