@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use lanefold::check::{Data, Tensor, seeded_inputs};
-use lanefold::{DType, Layout, Options, Program, compile};
-use lanefold_mlir::{Argument, Function, Lowered, Type};
+use lanefold::{DType, ErrorKind, Layout, Options, Program, compile};
+use lanefold_mlir::{Argument, Footprint, Function, Lowered, Type};
+use lanefold_runtime::Buffer;
 
 use crate::arrays::{self, Array, Contents, Reader};
 use crate::settings::Settings;
@@ -91,6 +92,7 @@ impl<'a> Call<'a> {
 
     /// The graph's inputs, with `data` for the random ones.
     pub fn inputs(&self, data: Data, seed: u64) -> Result<Vec<Tensor>> {
+        self.ensure_room()?;
         let drawn = if self.is_random() { seeded_inputs(&self.lowered.graph, data, seed)? } else { Vec::new() };
         let mut drawn = drawn.into_iter();
         let argument = |array: &Array| match (&array.contents, drawn.next()) {
@@ -98,6 +100,15 @@ impl<'a> Call<'a> {
             _ => array.tensor(),
         };
         self.arguments.iter().map(argument).chain(self.lowered.constants.iter().map(arrays::from_constant)).collect()
+    }
+
+    /// Refuses a function with a tensor that memory cannot hold. Fused, it might never be stored, and run for hours.
+    fn ensure_room(&self) -> Result<()> {
+        let Some(Footprint { bytes, span }) = self.lowered.largest.clone() else { return Ok(()) };
+        Buffer::new(bytes).map(drop).map_err(|_| {
+            let message = format!("this tensor has {bytes} bytes, which is more than memory can hold");
+            self.source.locate(lanefold_mlir::Error { kind: ErrorKind::Memory, message, span: Some(span) }).into()
+        })
     }
 
     /// The command that makes this call again, with `extra` flags.

@@ -15,7 +15,7 @@ mod types;
 
 pub use error::{Error, Result};
 pub use ir::{Function, Module};
-pub use lower::{Argument, Constant, Expectation, Expected, Lowered, Tolerance};
+pub use lower::{Argument, Constant, Expectation, Expected, Footprint, Lowered, Tolerance};
 pub use types::{Type, element_name, element_type};
 
 /// The deepest nesting of regions, attributes, affine expressions or calls.

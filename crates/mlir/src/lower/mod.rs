@@ -17,6 +17,8 @@ mod tensor;
 mod trial;
 mod window;
 
+use std::ops::Range;
+
 use lanefold_graph::{Builder, DType, Destination, Graph, Layout, MAX_NODES, NodeId, Scalar, Shape};
 use rustc_hash::FxHashMap;
 
@@ -54,6 +56,17 @@ pub struct Lowered {
     pub constants: Vec<Constant>,
     /// The `check` operations, in the order that they ran.
     pub expectations: Vec<Expectation>,
+    /// The largest tensor that an operation gives, whether or not a plan would store it.
+    pub largest: Option<Footprint>,
+}
+
+/// The size of an operation's result.
+#[derive(Clone, Debug)]
+pub struct Footprint {
+    /// The bytes of its elements.
+    pub bytes: usize,
+    /// Where the operation is in the source.
+    pub span: Range<usize>,
 }
 
 impl Module {
@@ -68,6 +81,7 @@ impl Module {
             compared: Vec::new(),
             first_compared: function.results.len(),
             expectations: Vec::new(),
+            largest: None,
             depth: 0,
             steps: 0,
         };
@@ -86,6 +100,7 @@ struct Lowering<'m> {
     compared: Vec<NodeId>,
     first_compared: usize,
     expectations: Vec<Expectation>,
+    largest: Option<Footprint>,
     /// The calls in progress.
     depth: usize,
     /// The work so far, which calls can multiply.
@@ -167,7 +182,7 @@ impl<'m> Lowering<'m> {
                 output.destination = Destination::Strided(Layout::row_major(node.dtype, &node.shape).strides);
             }
         }
-        Ok(Lowered { graph, constants: self.constants, expectations: self.expectations })
+        Ok(Lowered { graph, constants: self.constants, expectations: self.expectations, largest: self.largest })
     }
 
     fn call(&mut self, function: &'m Function, arguments: &[NodeId], loops: Option<Shape>) -> Result<Vec<NodeId>> {
@@ -211,7 +226,15 @@ impl<'m> Lowering<'m> {
         let site = Site { op, operands: frame.get_all(&op.operands), results: &frame.types[op.results.clone()] };
         let results: Vec<Value> = op.results.clone().collect();
         let defined = self.results(frame, &site).and_then(|nodes| self.define(frame, &results, &nodes, "result"));
-        defined.map_err(|error| error.within(&op.name, &op.span))
+        defined.map_err(|error| error.within(&op.name, &op.span))?;
+        for &value in results.iter().filter(|_| frame.loops.is_none()) {
+            let node = &self.builder[frame.get(value)];
+            let bytes = node.elements() * node.dtype.bytes();
+            if self.largest.as_ref().is_none_or(|largest| largest.bytes < bytes) {
+                self.largest = Some(Footprint { bytes, span: op.span.clone() });
+            }
+        }
+        Ok(())
     }
 
     fn results(&mut self, frame: &mut Frame<'m>, site: &Site<'m>) -> Result<Vec<NodeId>> {

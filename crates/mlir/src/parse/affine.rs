@@ -17,6 +17,9 @@ impl<'s> Parser<'s> {
             names.extend(self.bracketed("[", "]", name)?);
         }
         ensure!(names.len() <= MAX_RANK, Limit, "this map's dimensions are past the limit of {MAX_RANK}");
+        if let Some((_, name)) = names.iter().enumerate().find(|&(at, name)| names[..at].contains(name)) {
+            return Err(error!(Value, "this map names the dimension `{name}` twice"));
+        }
         self.cursor.expect("->")?;
         let results = self.bracketed("(", ")", |parser| {
             let mut steps = Vec::new();
