@@ -47,7 +47,7 @@ def numba_seconds(function, arguments):
     try:
         with warnings.catch_warnings(action="ignore"):
             timed(compiled, arguments)
-    except numba.NumbaError:
+    except Exception:  # Numba refuses code with errors of many kinds.
         return None
     return best(compiled, arguments)
 
