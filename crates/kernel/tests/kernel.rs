@@ -10,6 +10,7 @@ const FEATURES: Features = Features {
     dot_bf16: false,
     dot_u8_i8: false,
     dot_i16: false,
+    gpu: false,
 };
 const FLOATS: Type = Type::new(Elem::F32, 8);
 

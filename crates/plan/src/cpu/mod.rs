@@ -17,6 +17,8 @@ use crate::{Anchor, Buffers, Choices, Contraction, Cpu, Group, Overrides};
 
 /// The work, in scalar instructions, that is worth handing to another thread.
 pub const TASK_WORK: usize = 1 << 16;
+/// Work of fewer tasks stays on one thread: waking another, and moving lines between their caches, takes microseconds.
+const LEAST_TASKS: usize = 8;
 /// The most trips of a loop that add into one float accumulator. It leaves room below
 /// [`lanefold_graph::MAX_SUM_CHAIN`] for remainders.
 pub const SUM_TRIPS: usize = 128;
@@ -25,8 +27,8 @@ pub const MAX_SCRATCH_BYTES: usize = 64 << 20;
 
 /// The tasks that `work` is worth. Past what many threads need, tasks grow too, so that starting them costs nothing.
 fn tasks_for(work: usize) -> usize {
-    let most = (work / TASK_WORK).max(1);
-    most.min((64 * most).isqrt())
+    let most = work / TASK_WORK;
+    if most < LEAST_TASKS { 1 } else { most.min((64 * most).isqrt()) }
 }
 
 /// A group and how it runs.
