@@ -16,6 +16,8 @@ const MAX_ROWS: usize = 14;
 const MAX_CONFLICTING_ROWS: usize = 6;
 /// Rows a multiple of this many bytes apart share sets of the first-level cache.
 const CONFLICT_STRIDE: usize = 1024;
+/// The steps that share the overhead of one trip.
+const UNROLL: usize = 4;
 /// The most registers of columns.
 const MAX_COLUMNS: usize = 8;
 /// The bytes of one row in a block of depth, so that a tile of rows stays in a first-level cache.
@@ -153,6 +155,9 @@ impl Search<'_> {
             && sides[1].read_axis == sides[1].axis
             && self.group.volume(self.axes.own[sides[0].number]) <= STREAMED_ROWS
             && self.is_large(&sides[1]);
+        // Against a vector, a trip along the depth uses up a line of each row, and so prefetches each line once.
+        let step_bytes = lanes * arithmetic.word() * sides[0].stride(self.axes.stepped());
+        let in_line = (Cpu::LINE_BYTES / step_bytes.max(1)).next_power_of_two();
         let (least, most) = match self.forced_width {
             Some(width) if form == Form::Outer && width > lanes => ((width / lanes).min(vectors), width / lanes),
             _ => (1, MAX_COLUMNS),
@@ -171,7 +176,11 @@ impl Search<'_> {
                 is_packed,
                 registers: [down, across],
                 lanes,
-                unroll: if form == Form::Outer { 4 } else { copies.max(2) },
+                unroll: match form {
+                    Form::Outer => UNROLL,
+                    Form::Inner if across == 1 => in_line.clamp(2, 2 * UNROLL).max(copies),
+                    Form::Inner => copies.max(2),
+                },
                 copies: if words >= 8 * copies { copies } else { 1 },
                 block_steps: 0,
                 is_streamed,
