@@ -118,6 +118,17 @@ fn a_write_to_an_argument_costs_the_slice() {
 }
 
 #[test]
+fn a_residual_is_added_in_place_by_the_kernel_that_normalises_it() {
+    let mut b = Builder::new();
+    let [x, residual] = [(); 2].map(|()| b.input(Layout::row_major(DType::F32, &[96, 128])).unwrap());
+    let total = b.map(ScalarOp::Add, &[residual, x]).unwrap();
+    let normed = b.rms_norm(total, None, Operand::Float(1e-6)).unwrap();
+    b.output(total, Destination::Input(1)).unwrap();
+    b.output(normed, Destination::Fresh).unwrap();
+    assert_eq!(fuse(&b.finish(), Cpu::FUSION_LIMITS).groups.len(), 1);
+}
+
+#[test]
 fn vector_width_follows_the_bits_of_an_element_and_steps_down() {
     let negate: Program = |b, x| Ok(vec![b.map(ScalarOp::Neg, &[x])?]);
     let cases =

@@ -198,6 +198,8 @@ fn can_pair(group: &Group, axis: usize) -> bool {
         && (group.anchor == Anchor::None || group.axes[axis].role != Role::Kept)
         && operands(group).all(is_plain_bf16)
         && group.cuts(axis).is_empty()
+        // A pair is written only once both are computed, which could overtake another store's read of it.
+        && (group.stores.len() == 1 || group.stores.iter().all(|it| group.loads().all(|load| load.memory != it.access.memory)))
         && group.stores.iter().all(|store| group.exprs.access(store.value).is_none())
 }
 

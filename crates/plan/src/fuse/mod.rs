@@ -192,7 +192,7 @@ impl Fuser<'_> {
         let draft = &self.drafts[group];
         draft.can_store(map, &self.graph[id].shape)
             && readers.iter().all(|reader| self.drafts[reader.group].time > draft.time)
-            && requests.iter().all(|request| self.is_plain(request) && draft.time < request.due)
+            && requests.iter().all(|request| self.can_store_later(request, draft, map))
     }
 
     /// Computes `id` in a group that does not need it but reads the same tensors.

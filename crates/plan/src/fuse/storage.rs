@@ -17,7 +17,7 @@ const MAX_FUSED_PARTS: usize = 8;
 pub(super) struct Request {
     place: Place,
     /// It must be there before this time.
-    pub due: Time,
+    due: Time,
     /// The store that then writes over part of it.
     overwrite: Option<Overwrite>,
 }
@@ -56,8 +56,15 @@ impl Fuser<'_> {
     }
 
     /// Whether the place holds nothing before the node is stored, and nothing else afterwards.
-    pub(super) fn is_plain(&self, request: &Request) -> bool {
+    fn is_plain(&self, request: &Request) -> bool {
         request.overwrite.is_none() && self.written_input(&request.place).is_none()
+    }
+
+    /// Whether `draft`, which runs after the node's own time, can meet `request` at `map`. A write over an input has to
+    /// be in the last stage of its kernel, where no read can follow it.
+    pub(super) fn can_store_later(&self, request: &Request, draft: &Draft, map: &[Affine]) -> bool {
+        let is_last = || (draft.is_plain() || draft.rows.is_some()) && draft.domain.free(map) == draft.domain.all();
+        draft.time < request.due && request.overwrite.is_none() && (self.is_plain(request) || is_last())
     }
 
     /// Sets up the caller's buffers, and returns the layouts of the outputs.
