@@ -24,8 +24,7 @@ import numpy as np  # noqa: E402
 from cases import CASES, FURTHER_CASES, Case  # noqa: E402
 from drawn_cases import draw  # noqa: E402
 from libraries import DTYPES, LIBRARIES, PEERS, reference  # noqa: E402
-
-RELATIVE_ERROR = {"f64": 1e-12, "f32": 1e-4, "f16": 5e-3, "bf16": 3e-2}
+from ops import RELATIVE_ERROR  # noqa: E402
 
 
 def make_inputs(case: Case) -> list[np.ndarray]:

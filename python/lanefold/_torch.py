@@ -47,7 +47,14 @@ def tensor_input(slot: int, tensor: Any) -> Any:
         script.require_is(script.call(_is_readable, slot), False)
         refuse(f"jit: a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} is not supported", _REMEDY)
     trace.has_tensors = True
+    if not tensor.is_cpu:
+        trace.device = tensor.device
     return trace.graph.input(slot, memory)
+
+
+def _device() -> Any:
+    """The device of the traced tensors."""
+    return current().device or torch.device("cpu")
 
 
 def _is_readable(tensor: Any) -> bool:
@@ -69,8 +76,14 @@ class TensorTracer(Elements):
 
     __slots__ = ()
     _real_type = torch.Tensor
-    device = torch.device("cpu")
-    is_cuda = False
+
+    @property
+    def device(self) -> Any:
+        return _device()
+
+    @property
+    def is_cuda(self) -> bool:
+        return current().device is not None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -203,7 +216,7 @@ def _elementwise(name: str, *operands: Any) -> Any:
 
 
 def _matmul(input: Any, other: Any) -> Any:
-    if _setting(torch.is_autocast_enabled, "cpu") or input.dtype != other.dtype:
+    if _setting(torch.is_autocast_enabled, _device().type) or input.dtype != other.dtype:
         refuse("matmul: autocast and operands of two types are not supported", _REMEDY)
     return ops.matmul(input, other)
 
@@ -323,8 +336,8 @@ def _like(value: Any) -> Callable[..., Any]:
 
 def _arange(start: int, end: int | None = None, step: int = 1, *, dtype: Any = None, device: Any = None) -> Any:
     bounds = [0, start, step] if end is None else [start, end, step]
-    if not current().has_tensors or device not in (None, "cpu", TensorTracer.device) or {*map(type, bounds)} != {int}:
-        refuse("arange: only integers on the CPU are supported", _REMEDY)
+    if not current().has_tensors or device not in (None, _device().type, _device()) or {*map(type, bounds)} != {int}:
+        refuse("arange: only integers on the tensors' device are supported", _REMEDY)
     return ops.as_tensor(ops.arange(bounds, dtype))
 
 

@@ -1,5 +1,7 @@
 //! Binds a function to the arguments on the command line.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use lanefold::check::{Data, Tensor, seeded_inputs};
 use lanefold::{DType, ErrorKind, Layout, Options, Program, compile};
@@ -25,6 +27,9 @@ pub struct CallArgs {
     /// `@a.safetensors` or a scalar. Give one for each, or none for seeded random values
     #[arg(long, value_name = "ARRAY", allow_hyphen_values = true)]
     pub input: Vec<String>,
+    /// Run this edited copy of what `explain --emit code` prints, on cuda or cuda:emulated
+    #[arg(long, value_name = "FILE")]
+    pub kernel_source: Option<PathBuf>,
 }
 
 /// A function with the shapes of its arguments settled.
@@ -33,12 +38,12 @@ pub struct Call<'a> {
     pub function: &'a Function,
     pub arguments: Vec<Array>,
     pub lowered: Lowered,
-    /// The `--input` flags that gave the arguments.
-    flags: &'a [String],
+    /// The flags that it was made from.
+    flags: &'a CallArgs,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(source: &'a Source, function: &'a Function, flags: &'a [String]) -> Result<Self> {
+    pub fn new(source: &'a Source, function: &'a Function, flags: &'a CallArgs) -> Result<Self> {
         function.ensure_supported().map_err(|error| source.locate(error))?;
         let lower = |arguments: Vec<Array>| {
             let bound = |(array, ty): (&Array, &Type)| Argument {
@@ -49,8 +54,8 @@ impl<'a> Call<'a> {
             let lowered = source.module.lower(function, &bound)?;
             Ok(Self { source, function, arguments, lowered, flags })
         };
-        if !flags.is_empty() {
-            let arguments = read_arguments(function, flags)?;
+        if !flags.input.is_empty() {
+            let arguments = read_arguments(function, &flags.input)?;
             return Ok(lower(arguments).map_err(|error| source.locate(error))?);
         }
         let mut first_error = None;
@@ -86,8 +91,13 @@ impl<'a> Call<'a> {
     }
 
     pub fn compile(&self, options: &Options) -> Result<Program> {
-        compile(self.lowered.graph.clone(), options)
-            .with_context(|| format!("{} @{}", self.source.path, self.function.name))
+        let program = compile(self.lowered.graph.clone(), options)
+            .with_context(|| format!("{} @{}", self.source.path, self.function.name))?;
+        let Some(path) = &self.flags.kernel_source else { return Ok(program) };
+        let name = || format!("--kernel-source={}", path.display());
+        let source = std::fs::read_to_string(path).with_context(name)?;
+        // SAFETY: running this code is what the user has asked for.
+        unsafe { program.with_source(&source) }.with_context(name)
     }
 
     /// The graph's inputs, with `data` for the random ones.
@@ -115,8 +125,9 @@ impl<'a> Call<'a> {
     pub fn command(&self, name: &str, settings: &Settings, extra: impl IntoIterator<Item = String>) -> String {
         let start =
             ["lanefold".into(), name.into(), self.source.path.clone(), format!("--function={}", self.function.name)];
-        let inputs = self.flags.iter().map(|input| format!("--input={input}"));
-        let words = start.into_iter().chain(inputs).chain(extra).chain(settings.flags());
+        let inputs = self.flags.input.iter().map(|input| format!("--input={input}"));
+        let edited = self.flags.kernel_source.iter().map(|path| format!("--kernel-source={}", path.display()));
+        let words = start.into_iter().chain(inputs).chain(edited).chain(extra).chain(settings.flags());
         words.map(|word| quoted(&word)).collect::<Vec<_>>().join(" ")
     }
 }

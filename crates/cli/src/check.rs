@@ -136,7 +136,7 @@ impl CheckArgs {
         options: &Options,
         settings: &Settings,
     ) -> Result<(Status, Value)> {
-        let mut call = Call::new(source, function, &self.call.input)?;
+        let mut call = Call::new(source, function, &self.call)?;
         let findings = if self.actual.is_empty() {
             call = call.drawing_blanks();
             verify(&call, &call.compile(options)?, settings.seed)?

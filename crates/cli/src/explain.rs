@@ -39,7 +39,7 @@ pub fn explain(args: &ExplainArgs, settings: &Settings) -> Result<Status> {
     let functions = source.functions(args.call.function.as_deref())?;
     let mut entries = Vec::new();
     for &function in &functions {
-        let call = Call::new(&source, function, &args.call.input)?;
+        let call = Call::new(&source, function, &args.call)?;
         let heading = format!("@{}({})", function.name, call.shapes().join(", "));
         if args.call.input.is_empty() && function.arguments.iter().any(|ty| ty.static_shape().is_none()) {
             note(format_args!("note: this is {heading}; --input gives other shapes"));

@@ -89,7 +89,7 @@ impl ExpectedArgs {
 pub fn run(args: &RunArgs, settings: &Settings) -> Result<Status> {
     let (options, source) = (settings.options()?, Source::read(&args.file)?);
     let function = source.function(args.call.function.as_deref())?;
-    let call = Call::new(&source, function, &args.call.input)?;
+    let call = Call::new(&source, function, &args.call)?;
     let (expected, places) = (args.expected.read(function)?, args.places(function)?);
     if call.is_random() {
         note(format_args!("note: random inputs from seed {}: {}", settings.seed, call.shapes().join(", ")));

@@ -64,8 +64,12 @@ pub enum Traffic {
 
 /// The bytes read or written each second when `traffic` passes over `bytes` of memory again and again.
 ///
-/// It is the better of one thread and all of them, since waking threads can cost more than small work does.
+/// It is the better of one thread and all of them, since waking threads can cost more than small work does. On
+/// `cuda` it is always that of a copy.
 pub fn bandwidth(target: &Target, traffic: Traffic, bytes: usize) -> Result<f64> {
+    if *target == Target::Cuda {
+        return crate::cuda::limits::bandwidth(bytes);
+    }
     let cpu = processor(target)?;
     let (streams, trip) = (if traffic == Traffic::Read { 1 } else { 2 }, UNROLL * ALIGNMENT);
     let probe = Probe::new(cpu, memory_kernel(cpu.features(), traffic))?;
@@ -96,6 +100,9 @@ pub fn best_bandwidth(target: &Target, read: usize, written: usize, footprint: u
 ///
 /// A type with no instruction of its own has the peak of the type that it is widened to.
 pub fn peak(target: &Target, dtype: DType) -> Result<f64> {
+    if *target == Target::Cuda {
+        return crate::cuda::limits::peak(dtype);
+    }
     let cpu = processor(target)?;
     let features = cpu.features();
     let (elem, dot, products) = match dtype {
@@ -116,7 +123,7 @@ pub fn peak(target: &Target, dtype: DType) -> Result<f64> {
 
 fn processor(target: &Target) -> Result<CpuTarget> {
     if !target.name().starts_with("cpu") {
-        return Err(Error::new(ErrorKind::Target, format!("limits: only cpu targets are measured, not {target}")));
+        return Err(Error::new(ErrorKind::Target, format!("limits: only real processors and GPUs are measured, not {target}")));
     }
     CpuTarget::new(target)
 }

@@ -4,6 +4,7 @@
 //! a call stays in [`dispatch`]: it replays the script's checks and runs the [`program`].
 
 mod arrays;
+mod cuda;
 mod dispatch;
 mod error;
 mod program;
@@ -75,6 +76,12 @@ mod native {
         let moving = bytes as f64 / limits::best_bandwidth(&Target::Cpu, read, written, bytes).raise()?;
         let computing = if operations > 0.0 { operations / limits::peak(&Target::Cpu, dtype.0).raise()? } else { 0.0 };
         Ok(moving.max(computing))
+    }
+
+    /// How long NVIDIA's driver has spent compiling this process's PTX.
+    #[pyfunction]
+    fn driver_compile_seconds() -> f64 {
+        lanefold::cuda::driver_compile_time().as_secs_f64()
     }
 
     /// Runs the `lanefold` command, and gives its exit status.

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
 use crate::arrays::{Library, numpy};
+use crate::cuda::Placement;
 use crate::error::Raise;
 use crate::script::Frame;
 use crate::torch_threads::TorchThreads;
@@ -24,7 +25,12 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 /// What `jit` was asked for.
 #[pyclass(frozen, module = "lanefold._native")]
 #[derive(Default)]
-pub struct Options(lanefold::Options, Option<TorchThreads>);
+pub struct Options {
+    /// Where there is none, it follows the arrays' device.
+    target: Option<Target>,
+    schedule: Schedule,
+    threads: Option<TorchThreads>,
+}
 
 #[pymethods]
 impl Options {
@@ -32,14 +38,9 @@ impl Options {
     #[new]
     #[pyo3(signature = (target, schedule, threads=None))]
     fn new(target: Option<&str>, schedule: Option<&str>, threads: Option<TorchThreads>) -> PyResult<Self> {
-        let mut options = lanefold::Options::default();
-        if let Some(target) = target {
-            options.target = target.parse::<Target>().raise()?;
-        }
-        if let Some(schedule) = schedule {
-            options.schedule = Schedule::from_json(schedule).raise()?;
-        }
-        Ok(Self(options, threads))
+        let target = target.map(str::parse::<Target>).transpose().raise()?;
+        let schedule = schedule.map(Schedule::from_json).transpose().raise()?.unwrap_or_default();
+        Ok(Self { target, schedule, threads })
     }
 }
 
@@ -61,13 +62,19 @@ pub struct Compiled {
     inputs: Vec<(Layout, Range<i64>)>,
     outputs: Vec<(Layout, Sink)>,
     threads: Option<TorchThreads>,
+    placement: Option<Placement>,
 }
 
 impl Compiled {
-    /// Compiles `graph`, whose outputs go to `outputs`.
-    pub fn new(graph: Graph, outputs: Vec<(Layout, Sink)>, options: &Options) -> Result<Self> {
+    /// Compiles `graph`, whose outputs go to `outputs`. Each input that is not a scalar has one of `libraries`.
+    pub fn new(graph: Graph, libraries: &[(usize, Library)], outputs: Vec<(Layout, Sink)>, options: &Options) -> Result<Self> {
+        let mut sources: Vec<_> = graph.inputs.iter().map(|layout| (layout, None)).collect();
+        libraries.iter().for_each(|&(input, library)| sources[input].1 = Some(library));
+        let placement = Placement::of(&sources, &outputs, options.target.as_ref())?;
+        let target = if placement.is_some() { Target::Cuda } else { options.target.clone().unwrap_or_default() };
         let inputs = graph.inputs.iter().map(|layout| (layout.clone(), layout.span())).collect();
-        Ok(Self { program: lanefold::compile(graph, &options.0)?, inputs, outputs, threads: options.1 })
+        let program = lanefold::compile(graph, &lanefold::Options { target, schedule: options.schedule.clone() })?;
+        Ok(Self { program, inputs, outputs, threads: options.threads, placement })
     }
 
     /// How many inputs it has.
@@ -107,6 +114,10 @@ impl Compiled {
             frame.objects.push(result);
             addresses.push(address);
         }
+        if let Some(placement) = &self.placement {
+            // SAFETY: the checks found each input with its layout on its device, and the outputs are new there.
+            return unsafe { placement.launch(py, &self.program, &frame.inputs, &addresses) };
+        }
         let launch = Launch { program: &self.program, inputs: &frame.inputs, outputs: &addresses };
         let threads = self.threads.as_ref().map_or(pool(), |threads| threads);
         match self.program.work() {
@@ -125,12 +136,17 @@ impl Compiled {
 
     /// Compares the program with the reference on copies of the frame's inputs.
     pub fn check(&self, py: Python<'_>, frame: &Frame<'_>, repeat: &str) -> PyResult<()> {
-        let copy = |((layout, span), &address): (&(Layout, Range<i64>), &*mut u8)| {
+        let copy = |(number, (layout, span)): (usize, &(Layout, Range<i64>))| {
+            let address = frame.inputs[number];
             let (start, length) = (address.wrapping_offset(span.start as isize), (span.end - span.start) as usize);
-            // SAFETY: the frame holds the array whose elements lie in this span.
-            Tensor::read(layout, if length == 0 { &[] } else { unsafe { slice::from_raw_parts(start, length) } })
+            // SAFETY: the frame holds the array whose elements lie in this span, on the host unless it is downloaded.
+            unsafe {
+                let downloaded = self.placement.as_ref().map_or(Ok(None), |it| it.download(py, number, layout, address))?;
+                let read = || Tensor::read(layout, if length == 0 { &[] } else { slice::from_raw_parts(start, length) });
+                Ok(downloaded.unwrap_or_else(read))
+            }
         };
-        let inputs: Vec<Tensor> = self.inputs.iter().zip(&frame.inputs).map(copy).collect();
+        let inputs: Vec<Tensor> = self.inputs.iter().enumerate().map(copy).collect::<PyResult<_>>()?;
         py.detach(|| check(&self.program, &inputs)?.into_result(repeat)).raise().map(drop)
     }
 }

@@ -22,6 +22,8 @@ class Trace:
         """Changes to outside state, as calls to repeat after each run."""
         self.has_tensors = False
         """Whether the function has been given a torch tensor."""
+        self.device: Any = None
+        """The GPU that its tensors are on, if any is."""
         self.derived: dict[tuple[object, ...], Any] = {}
         """The results of arithmetic on numbers, by operation and operands."""
 

@@ -1,6 +1,7 @@
 //! `lanefold bench`: checks a function, times it, and sets the time against this machine's limits.
 
 mod chart;
+mod device;
 mod record;
 
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use lanefold::check::Data;
 use lanefold::limits::{self, Timing};
-use lanefold::{DType, Graph, Program, pool};
+use lanefold::{DType, Graph, Program, Target, pool};
 use lanefold_graph::Op;
 use serde_json::json;
 
@@ -57,7 +58,7 @@ pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
     let mut record = Record { target: options.target.to_string(), threads: pool().threads(), results: Vec::new() };
     let mut failures = Vec::new();
     for function in source.functions(args.call.function.as_deref())? {
-        let call = Call::new(&source, function, &args.call.input)?.drawing_blanks();
+        let call = Call::new(&source, function, &args.call)?.drawing_blanks();
         let program = call.compile(&options)?;
         ensure!(!program.outputs().is_empty(), "bench: @{} computes nothing", function.name);
         let findings = verify(&call, &program, settings.seed)?;
@@ -141,13 +142,15 @@ fn time(call: &Call, program: &Program, is_cold: bool, duration: Duration, seed:
     let inputs = call.inputs(Data::Normal, seed)?;
     let mut sets = vec![Bound::new(program, &inputs)?];
     let bytes = sets[0].bytes().max(1);
-    if is_cold {
-        let limits = program.options().target.limits()?;
-        let limit = |wanted: &str| limits.iter().find(|limit| limit.0 == wanted).map_or(0, |limit| limit.1);
-        let cached = limit("l3_bytes") + limit("l2_bytes") * limit("threads");
-        for _ in 1..(COLD_CACHE_MULTIPLE * cached).div_ceil(bytes).min(MAX_COLD_SETS) {
-            sets.push(Bound::new(program, &inputs)?);
-        }
+    let limits = program.options().target.limits()?;
+    let limit = |wanted: &str| limits.iter().find(|limit| limit.0 == wanted).map_or(0, |limit| limit.1);
+    let cached = limit("l3_bytes") + limit("l2_bytes") * limit("threads").max(1);
+    let count = if is_cold { (COLD_CACHE_MULTIPLE * cached).div_ceil(bytes).clamp(1, MAX_COLD_SETS) } else { 1 };
+    if program.options().target == Target::Cuda {
+        return Ok((device::time(program, &inputs, count, duration)?, bytes * count));
+    }
+    for _ in 1..count {
+        sets.push(Bound::new(program, &inputs)?);
     }
     let (mut turns, mut outcome) = ((0..sets.len()).cycle(), Ok(()));
     let timing = limits::time(duration, || {

@@ -1,6 +1,8 @@
 //! `lanefold check --suite`: built-in sweeps over shapes, types, axes, layouts and schedules.
 
 mod case;
+#[cfg(test)]
+mod cuda_tests;
 mod elementwise;
 mod emit;
 mod matmul;
@@ -31,12 +33,23 @@ const WORK_PER_CASE: usize = 100_000;
 /// How many times the reference's work an emulator or simulator does.
 const SIMULATION_SLOWDOWN: usize = 20;
 
+/// Lists the cases of a suite.
+type Cases = fn(Scale) -> Vec<Case>;
+
+const SUITES: [(Suite, Cases); 5] = [
+    (Suite::Elementwise, elementwise::cases),
+    (Suite::Reduce, reduce::cases),
+    (Suite::Norm, norm::cases),
+    (Suite::Pool, pool::cases),
+    (Suite::Matmul, matmul::cases),
+];
+
 /// The arguments of `check` that choose built-in cases.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Suites")]
 pub struct SuiteArgs {
     /// Run a built-in sweep: a seeded sample of about two minutes
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["function", "input", "actual"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["function", "input", "actual", "kernel_source"])]
     pub suite: Option<Suite>,
     /// Run every case of the suite, not a sample
     #[arg(long, requires = "suite")]
@@ -85,13 +98,7 @@ pub fn run(named: Suite, args: &SuiteArgs, settings: &Settings) -> Result<bool> 
 
     let (scale, slowdown) = pace(&options.target);
     let mut suites = Vec::new();
-    for (suite, cases) in [
-        (Suite::Elementwise, elementwise::cases as fn(Scale) -> Vec<Case>),
-        (Suite::Reduce, reduce::cases),
-        (Suite::Norm, norm::cases),
-        (Suite::Pool, pool::cases),
-        (Suite::Matmul, matmul::cases),
-    ] {
+    for (suite, cases) in SUITES {
         if holds(suite) {
             suites.push(selected(suite, cases(scale), &args.filter));
         }

@@ -51,13 +51,8 @@ impl Memory {
     /// If they reach past the end.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         assert!(offset.checked_add(bytes.len()).is_some_and(|end| end <= self.bytes), "a read is past the end");
-        let (from, stream) = (self.address + offset as u64, self.device.stream());
-        self.device.outside_capture(|| {
-            // SAFETY: both sides have that many bytes, and the destination outlives the wait.
-            let copied =
-                unsafe { sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), stream.handle) };
-            check("copy from the device", copied).and(stream.synchronize())
-        })
+        // SAFETY: the bytes are within this allocation.
+        unsafe { self.device.stream().read(self.address + offset as u64, bytes) }
     }
 }
 

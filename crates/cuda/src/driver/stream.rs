@@ -1,4 +1,4 @@
-//! Work in the order of a stream. Nothing here waits but [`Stream::synchronize`], and the rest can be captured.
+//! Work in the order of a stream. All but waiting and reading can be captured in a graph.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -58,6 +58,31 @@ impl Stream {
         let _context = self.device.enter()?;
         // SAFETY: the stream is alive.
         check("finish a kernel", unsafe { sys::cuStreamSynchronize(self.handle) })
+    }
+
+    /// Fills `bytes` from the device, after all that has been launched.
+    ///
+    /// # Safety
+    /// The device must have that many bytes at `from`.
+    pub unsafe fn read(self, from: u64, bytes: &mut [u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.device.outside_capture(|| {
+            // SAFETY: both sides have that many bytes, and the destination outlives the wait.
+            let copied = unsafe { sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), self.handle) };
+            check("copy from the device", copied).and(self.synchronize())
+        })
+    }
+
+    /// Starts a copy within the device.
+    ///
+    /// # Safety
+    /// The device must have that many bytes at both addresses until the copy has finished.
+    pub unsafe fn copy(self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        let _context = self.device.enter()?;
+        // SAFETY: the caller vouches for the memory.
+        check("copy on the device", unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle) })
     }
 
     /// This many bytes, which must not be zero, from the device's pool.

@@ -149,7 +149,7 @@ impl<const N: usize, const M: usize> Function<N, M> {
         self.executor.as_deref().map_or(pool(), |executor| executor)
     }
 
-    fn program(&self, signature: &Signature) -> Result<Arc<Program>> {
+    pub(super) fn program(&self, signature: &Signature) -> Result<Arc<Program>> {
         if let Some(cached) = self.programs.read().unwrap_or_else(PoisonError::into_inner).get(signature) {
             cached.last_used.store(self.compilations.load(Relaxed), Relaxed);
             return Ok(Arc::clone(&cached.program));
@@ -205,14 +205,14 @@ fn destination(builder: &Builder, at: usize, node: NodeId, role: Role, given: &L
     let result = &builder[node];
     let refusal =
         |kind, problem| Error::new(kind, format!("call: result {at} is {}, but {problem}", result.tensor_type()));
-    if result.dtype != given.dtype {
+    if result.dtype != given.dtype && role != Role::Device {
         return Err(refusal(ErrorKind::Type, format!("its destination holds {}", given.dtype)));
     }
     let layout = match role {
         Role::Fresh => return Ok(Destination::Fresh),
         Role::Strided if given.shape == result.shape => given.clone(),
         Role::Flat if given.elements() == result.elements() => Layout::row_major(result.dtype, &result.shape),
-        Role::RowMajor => Layout::row_major(result.dtype, &result.shape),
+        Role::RowMajor | Role::Device => Layout::row_major(result.dtype, &result.shape),
         #[cfg(feature = "ndarray")]
         Role::Ordered => Layout::dense(result.dtype, &result.shape, &builder.graph().memory_orders()[node]),
         Role::Input | Role::Strided | Role::Flat => {

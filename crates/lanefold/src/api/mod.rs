@@ -3,6 +3,7 @@
 mod arguments;
 mod array;
 mod data;
+mod device;
 mod elementwise;
 mod function;
 #[cfg(feature = "ndarray")]
@@ -16,6 +17,7 @@ mod trace;
 pub use arguments::{Int, Ints, Item, Over, Span, Subscript, Value, keepdims, over, step};
 pub use array::Array;
 pub use data::{Element, Input, Output, Owned, Results};
+pub use device::DeviceArray;
 pub use elementwise::{math, r#where};
 pub use function::{Function, MAX_SIGNATURES, Tensors, jit};
 pub use reductions::{Window, einsum};

@@ -20,6 +20,8 @@ pub enum Role {
     Ordered,
     /// Writes a result to a new vector in row-major order.
     RowMajor,
+    /// Writes a result of any type to new memory on a GPU, in row-major order.
+    Device,
 }
 
 /// A call's inputs, then the destinations of its results. It is flat, so that one can be refilled without allocating.

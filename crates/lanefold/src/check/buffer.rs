@@ -4,6 +4,8 @@ use lanefold_graph::{Error, ErrorKind, Layout, Result};
 use lanefold_reference::Tensor;
 use memmap2::MmapMut;
 
+use crate::cuda::{Device, Memory};
+
 /// Bytes in each guard zone; a multiple of the alignment that fresh outputs need.
 const ZONE: usize = 4096;
 
@@ -40,6 +42,18 @@ impl Buffer {
     /// The address of the element at index zero.
     pub fn address(&mut self) -> *mut u8 {
         self.memory.as_mut_ptr().wrapping_add(ZONE).wrapping_offset(-self.layout.span().start as isize)
+    }
+
+    /// A copy of all of it on `device`, guard zones too, and the address there of the element at index zero.
+    pub(super) fn upload(&self, device: &'static Device) -> Result<(Memory, u64)> {
+        let copy = Memory::holding(device, 0, &self.memory)?;
+        let address = (copy.address() + ZONE as u64).wrapping_add_signed(-self.layout.span().start);
+        Ok((copy, address))
+    }
+
+    /// Takes every byte from a `copy` that [`Self::upload`] made.
+    pub(super) fn download(&mut self, copy: &Memory) -> Result<()> {
+        copy.read(0, &mut self.memory)
     }
 
     /// The elements, and a description of the first guard byte that was written, if any was.

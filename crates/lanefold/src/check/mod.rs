@@ -13,7 +13,8 @@ pub use lanefold_reference::{
 };
 pub use schedules::varied_schedule;
 
-use crate::{Program, Result};
+use crate::cuda::{self, Device, Input};
+use crate::{ErrorKind, Program, Result, Target};
 
 /// Runs `program` on copies of `inputs`, and judges everything that it wrote.
 ///
@@ -22,10 +23,30 @@ use crate::{Program, Result};
 pub fn check(program: &Program, inputs: &[Tensor]) -> Result<Verdict> {
     let expected = evaluate(program.graph(), inputs, Order::Blocked)?;
     let run = |inputs: &mut [Buffer], outputs: &mut [Buffer]| {
+        if program.options().target == Target::Cuda {
+            return run_on_device(program, inputs, outputs);
+        }
         let [inputs, outputs] =
             [inputs, outputs].map(|buffers| buffers.iter_mut().map(Buffer::address).collect::<Vec<_>>());
         // SAFETY: each buffer is a separate, aligned allocation that holds the layout which the program was built for.
         unsafe { program.run(&inputs, &outputs, crate::pool()) }
     };
-    Ok(run_guarded(&expected, program.outputs(), run)?.verdict)
+    match run_guarded(&expected, program.outputs(), run) {
+        // An emulator has found the kernel breaking a rule.
+        Err(fault) if fault.kind == ErrorKind::Mismatch => Ok(Verdict::Mismatch(Mismatch::new(fault.message).into())),
+        outcome => Ok(outcome?.verdict),
+    }
+}
+
+/// Runs on whole copies of the buffers, so that the poison and the guard zones are on the GPU too.
+fn run_on_device(program: &Program, inputs: &mut [Buffer], outputs: &mut [Buffer]) -> Result<()> {
+    let device = Device::current()?;
+    let copies = inputs.iter().chain(&*outputs).map(|buffer| buffer.upload(device)).collect::<Result<Vec<_>>>()?;
+    let addresses: Vec<u64> = copies.iter().map(|copy| copy.1).collect();
+    let (read, written) = addresses.split_at(inputs.len());
+    let read: Vec<Input> = read.iter().copied().map(Input::Address).collect();
+    // SAFETY: each copy is a separate allocation that holds the layout which the program was built for.
+    unsafe { program.launch(&read, written, device.stream()) }?;
+    cuda::synchronize(device.stream())?;
+    inputs.iter_mut().chain(outputs).zip(&copies).try_for_each(|(buffer, copy)| buffer.download(&copy.0))
 }

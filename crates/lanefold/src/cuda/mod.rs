@@ -6,6 +6,7 @@
 mod emulated;
 mod host;
 mod launch;
+pub(crate) mod limits;
 mod program;
 
 use lanefold_cuda::driver::Properties;
@@ -18,6 +19,7 @@ pub use lanefold_ptx_emulator::{Counters, Traffic};
 
 pub use self::emulated::count_traffic;
 pub use self::launch::{Input, synchronize};
+pub use self::limits::time;
 pub(crate) use self::program::CudaProgram;
 use self::program::Step;
 use crate::program::Runnable;

@@ -119,7 +119,7 @@ fn repeat_command(seeds: Range<u64>) -> String {
 
 #[test]
 fn random_graphs_agree_with_the_reference() {
-    // `cpu` is another name for one of the others, and `cuda` takes device memory and does not survive a fork.
+    // `cpu` is another name for one of the others, and `cuda` does not survive a fork.
     let mut targets = Target::all();
     targets.retain(|target| !["cpu", "cuda"].contains(&target.name()) && target.limits().is_ok());
     let sweep = Sweep {

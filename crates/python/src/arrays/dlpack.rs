@@ -1,11 +1,12 @@
 //! Tensors through the C exchange table of DLPack 1.3, which costs tens of nanoseconds a tensor.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use lanefold_graph::{DType, Layout};
 use lanefold_runtime::Buffer;
+use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::PyObject;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -16,7 +17,9 @@ use crate::error::Raise;
 
 const VERSION: [u32; 2] = [1, 3];
 /// `kDLCPU`, device 0.
-const HOST: [i32; 2] = [1, 0];
+pub(super) const HOST: [i32; 2] = [1, 0];
+/// `kDLCUDA`.
+pub(super) const CUDA: i32 = 2;
 
 /// `DLDataType`.
 #[repr(C)]
@@ -69,21 +72,41 @@ impl Tensor {
     }
 }
 
-/// A `DLManagedTensorVersioned`, followed by what it points to.
+/// `DLManagedTensorVersioned`.
 #[repr(C)]
 struct Managed {
     version: [u32; 2],
     context: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut Managed),
+    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
     flags: u64,
     tensor: Tensor,
-    axes: Vec<i64>,
-    buffer: Buffer,
 }
+
+/// A tensor that its library has allocated.
+struct Foreign(*mut Managed);
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        // SAFETY: this is the tensor's only owner.
+        unsafe { (*self.0).deleter.map(|deleter| deleter(self.0)) };
+    }
+}
+
+/// A new tensor, followed by what it points to: its axes, and its memory on the host or on a GPU.
+#[repr(C)]
+struct Owner(Managed, Vec<i64>, Option<Buffer>, Option<Foreign>);
 
 unsafe extern "C" fn delete(managed: *mut Managed) {
     // SAFETY: the consumer calls this once, with the box that `allocate` gave away.
-    drop(unsafe { Box::from_raw(managed) });
+    drop(unsafe { Box::from_raw(managed.cast::<Owner>()) });
+}
+
+/// Takes an allocator's context, the kind of its error and the message.
+type SetError = unsafe extern "C" fn(*mut String, *const c_char, *const c_char);
+
+unsafe extern "C" fn keep_message(kept: *mut String, _kind: *const c_char, message: *const c_char) {
+    // SAFETY: the context is the string that `allocate_on` passed, and the message ends in a zero.
+    unsafe { *kept = CStr::from_ptr(message).to_string_lossy().into() };
 }
 
 /// `DLPackExchangeAPI`.
@@ -91,11 +114,11 @@ unsafe extern "C" fn delete(managed: *mut Managed) {
 pub struct Exchange {
     version: [u32; 2],
     previous: usize,
-    allocator: usize,
+    allocator: unsafe extern "C" fn(*mut Tensor, *mut *mut Managed, *mut String, SetError) -> c_int,
     export: usize,
     import: unsafe extern "C" fn(*mut Managed, *mut *mut PyObject) -> c_int,
     borrow: Option<unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int>,
-    current_stream: usize,
+    current_stream: unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int,
 }
 
 impl Exchange {
@@ -109,7 +132,7 @@ impl Exchange {
         Ok(unsafe { (table.cast::<u32>().read() == VERSION[0]).then(|| table.cast().as_ref()) })
     }
 
-    /// A description of a tensor in host memory, valid until Python runs again.
+    /// A description of a tensor, valid until Python runs again.
     #[inline]
     unsafe fn borrow(&self, object: &Bound<'_, PyAny>) -> Option<Tensor> {
         let mut tensor = MaybeUninit::uninit();
@@ -119,56 +142,78 @@ impl Exchange {
                 drop(PyErr::take(object.py()));
                 return None;
             }
-            Some(tensor.assume_init()).filter(|tensor: &Tensor| tensor.device[0] == HOST[0])
+            Some(tensor.assume_init())
         }
     }
 
+    /// The layout, address and device of a tensor on the host or on an NVIDIA GPU.
+    ///
     /// # Safety
     /// `object` has a type whose table this is.
-    pub(super) unsafe fn describe(&self, object: &Bound<'_, PyAny>) -> Option<(Layout, *mut u8)> {
+    pub(super) unsafe fn describe(&self, object: &Bound<'_, PyAny>) -> Option<(Layout, *mut u8, [i32; 2])> {
         // SAFETY: the caller vouches for the type.
-        let tensor = unsafe { self.borrow(object) }?;
+        let tensor = unsafe { self.borrow(object) }.filter(|tensor| [HOST[0], CUDA].contains(&tensor.device[0]))?;
         let dtype = DType::ALL.into_iter().find(|&dtype| tensor.dtype == dtype.into())?;
         let (shape, strides) = tensor.axes();
         let layout = Layout { dtype, shape: shape.collect(), strides: strides.collect() };
-        (layout.elements() == 0 || !tensor.data.is_null()).then(|| (layout, tensor.address()))
+        (layout.elements() == 0 || !tensor.data.is_null()).then(|| (layout, tensor.address(), tensor.device))
     }
 
     /// # Safety
     /// `object` has a type whose table this is.
     #[inline]
-    pub(super) unsafe fn address_if(&self, object: &Bound<'_, PyAny>, layout: &Layout) -> Option<*mut u8> {
+    pub(super) unsafe fn address_if(&self, object: &Bound<'_, PyAny>, layout: &Layout, device: [i32; 2]) -> Option<*mut u8> {
         // SAFETY: the caller vouches for the type.
         let tensor = unsafe { self.borrow(object) }?;
         let (shape, strides) = tensor.axes();
         let matches = tensor.dtype == layout.dtype.into()
+            && (tensor.device == device || [tensor.device[0], device[0]] == [HOST[0]; 2])
             && shape.eq(layout.shape.iter().copied())
             && steps_alike(layout, strides)
             && (!tensor.data.is_null() || layout.elements() == 0);
         matches.then(|| tensor.address())
     }
 
-    pub(super) fn allocate<'py>(&self, py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
+    /// The stream that the library's work on this GPU now goes to.
+    #[inline]
+    pub fn current_stream(&self, py: Python<'_>, device: i32) -> PyResult<*mut c_void> {
+        let mut stream = ptr::null_mut();
+        // SAFETY: the call writes the stream, or else leaves an exception.
+        let status = unsafe { (self.current_stream)(CUDA, device, &mut stream) };
+        if status == 0 { Ok(stream) } else { Err(PyErr::fetch(py)) }
+    }
+
+    /// Memory for `layout` from the library's own allocator, which knows its streams and its captured graphs.
+    fn allocate_on(&self, device: [i32; 2], layout: &Layout) -> PyResult<(Foreign, *mut u8)> {
+        let ([extent, step], dtype) = ([layout.elements() as i64, 1], layout.dtype.into());
+        let (data, shape, strides) = (ptr::null_mut(), &raw const extent, &raw const step);
+        let mut wanted = Tensor { data, device, rank: 1, dtype, shape, strides, byte_offset: 0 };
+        let (mut managed, mut message) = (ptr::null_mut(), String::new());
+        // SAFETY: a call that succeeds gives a tensor, which is ours to delete.
+        unsafe {
+            match (self.allocator)(&mut wanted, &mut managed, &mut message, keep_message) {
+                0 => Ok((Foreign(managed), (*managed).tensor.address())),
+                _ => Err(PyMemoryError::new_err(message)),
+            }
+        }
+    }
+
+    pub(super) fn allocate<'py>(&self, py: Python<'py>, layout: &Layout, device: [i32; 2]) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
         let (rank, bytes) = (layout.shape.len(), layout.dtype.bytes());
-        let buffer = Buffer::new(layout.elements() * bytes).raise()?;
+        let (data, buffer, foreign) = if device == HOST {
+            Buffer::new(layout.elements() * bytes).map(|buffer| (buffer.as_ptr(), Some(buffer), None)).raise()?
+        } else {
+            self.allocate_on(device, layout).map(|(foreign, data)| (data, None, Some(foreign)))?
+        };
         let steps = layout.strides.iter().map(|stride| stride / bytes as i64);
         let axes: Vec<i64> = layout.shape.iter().map(|&extent| extent as i64).chain(steps).collect();
-        let (data, shape, strides) = (buffer.as_ptr(), axes.as_ptr(), axes[rank..].as_ptr());
-        let tensor = Tensor {
-            data,
-            device: HOST,
-            rank: rank as i32,
-            dtype: layout.dtype.into(),
-            shape,
-            strides,
-            byte_offset: 0,
-        };
-        let managed =
-            Managed { version: VERSION, context: ptr::null_mut(), deleter: delete, flags: 0, tensor, axes, buffer };
+        let (shape, strides, dtype) = (axes.as_ptr(), axes[rank..].as_ptr(), layout.dtype.into());
+        let tensor = Tensor { data, device, rank: rank as i32, dtype, shape, strides, byte_offset: 0 };
+        let managed = Managed { version: VERSION, context: ptr::null_mut(), deleter: Some(delete), flags: 0, tensor };
         let mut object = ptr::null_mut();
         // SAFETY: the call takes over the box, and gives a new reference or else leaves null and an exception.
         unsafe {
-            (self.import)(Box::into_raw(Box::new(managed)), &mut object);
+            (self.import)(Box::into_raw(Box::new(Owner(managed, axes, buffer, foreign))).cast(), &mut object);
             Ok((Bound::from_owned_ptr_or_err(py, object)?, data))
         }
     }

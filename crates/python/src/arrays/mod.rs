@@ -7,6 +7,8 @@ use lanefold_graph::Layout;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+pub use self::dlpack::Exchange;
+use self::dlpack::{CUDA, HOST};
 pub use self::numpy::{Dtype, NUMPY_OWNED_BYTES};
 
 /// The library that an array belongs to.
@@ -15,7 +17,9 @@ pub enum Library {
     /// A `numpy.ndarray`.
     NumPy,
     /// A tensor in host memory whose type has DLPack's C exchange table, as PyTorch's has.
-    Exchange(&'static dlpack::Exchange),
+    Exchange(&'static Exchange),
+    /// Such a tensor on the GPU of this number.
+    Cuda(&'static Exchange, i32),
 }
 
 impl Library {
@@ -24,7 +28,7 @@ impl Library {
         if class.is(class.py().get_type::<::numpy::PyUntypedArray>()) {
             return Ok(Some(Self::NumPy));
         }
-        Ok(dlpack::Exchange::of(class)?.map(Self::Exchange))
+        Ok(Exchange::of(class)?.map(Self::Exchange))
     }
 
     /// The address of `array`'s first element, provided that it has this layout.
@@ -37,7 +41,8 @@ impl Library {
         unsafe {
             match self {
                 Self::NumPy => numpy::address_if(array, layout, writable),
-                Self::Exchange(exchange) => exchange.address_if(array, layout),
+                Self::Exchange(exchange) => exchange.address_if(array, layout, HOST),
+                Self::Cuda(exchange, device) => exchange.address_if(array, layout, [CUDA, device]),
             }
         }
     }
@@ -47,7 +52,8 @@ impl Library {
     pub fn allocate<'py>(self, py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
         match self {
             Self::NumPy => numpy::allocate(py, layout),
-            Self::Exchange(exchange) => exchange.allocate(py, layout),
+            Self::Exchange(exchange) => exchange.allocate(py, layout, HOST),
+            Self::Cuda(exchange, device) => exchange.allocate(py, layout, [CUDA, device]),
         }
     }
 }
@@ -73,12 +79,19 @@ impl Memory {
     #[staticmethod]
     pub fn of(array: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         let class = array.get_type();
-        let Some(library) = Library::of(&class)? else { return Ok(None) };
+        let Some(mut library) = Library::of(&class)? else { return Ok(None) };
         // SAFETY: the library is the one for this array's type.
         let described = unsafe {
             match library {
                 Library::NumPy => numpy::describe(array),
-                Library::Exchange(exchange) => exchange.describe(array).map(|(layout, data)| (layout, data, true)),
+                Library::Exchange(exchange) | Library::Cuda(exchange, _) => {
+                    exchange.describe(array).map(|(layout, data, device)| {
+                        if let [CUDA, number] = device {
+                            library = Library::Cuda(exchange, number);
+                        }
+                        (layout, data, true)
+                    })
+                }
             }
         };
         let class = class.unbind();

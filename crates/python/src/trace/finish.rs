@@ -19,6 +19,8 @@ struct Outputs {
     list: Vec<(NodeId, Layout, Sink)>,
     /// The library in which results of the kind [`Kind::Tensor`] are made.
     tensors: Option<Library>,
+    /// The number and library of each input that is an array.
+    inputs: Vec<(usize, Library)>,
 }
 
 impl Outputs {
@@ -49,7 +51,7 @@ impl Outputs {
             };
             graph.outputs.push(lanefold_graph::Output { node: *node, destination });
         }
-        Compiled::new(graph, self.list.into_iter().map(|(_, layout, sink)| (layout, sink)).collect(), options)
+        Compiled::new(graph, &self.inputs, self.list.into_iter().map(|(_, layout, sink)| (layout, sink)).collect(), options)
     }
 }
 
@@ -112,7 +114,10 @@ impl Graph {
         let (mut outputs, mut written_tensors) = (Outputs::default(), Vec::new());
         for (storage, input, is_written) in state.inputs() {
             let is_tensor = !matches!(input.anchor.0, Library::NumPy);
-            outputs.tensors = outputs.tensors.or(is_tensor.then_some(input.anchor.0));
+            if matches!(input.anchor.0, Library::Cuda(..)) || is_tensor && outputs.tensors.is_none() {
+                outputs.tensors = Some(input.anchor.0);
+            }
+            outputs.inputs.push((input.number, input.anchor.0));
             if is_written {
                 outputs.list.push((storage.node, storage.layout.clone(), Sink::Input(input.number)));
                 input.writable.iter().for_each(|&(_, step)| script.require_writable(step));
@@ -149,7 +154,7 @@ impl Graph {
             Ok(ancestry(state.builder.graph(), node))
         })?;
         let sink = if *kind == Kind::Scalar { Sink::Scalar } else { Sink::Array(Library::NumPy) };
-        let outputs = Outputs { list: vec![(node, dense_like(layout.dtype, layout), sink)], tensors: None };
+        let outputs = Outputs { list: vec![(node, dense_like(layout.dtype, layout), sink)], ..Outputs::default() };
         let mut frame = Frame::new(py);
         outputs.compile(graph, &Options::default()).raise()?.run(py, &mut frame)?;
         Ok(frame.objects.remove(0))
