@@ -1,6 +1,6 @@
 //! The operations that only a GPU has.
 
-use crate::{Address, Builder, Elem, Op, Space, Type, Value};
+use crate::{Address, Binary, Builder, Elem, Op, Space, Type, Value};
 
 /// An operation of a GPU. [`crate::Argument::Task`] numbers its blocks, and scratch is a block's shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +13,10 @@ pub enum Gpu {
     Butterfly(Value, u8),
     /// From `F32` to the bits of a bf16 in `I16`, to nearest even.
     ToBF16(Value),
+    /// From the bits of a bf16 in `I16` to `F32`.
+    FromBF16(Value),
+    /// The `Binary::Min` or `Binary::Max` of two `F32`, but NaN if either is.
+    Extreme(Binary, [Value; 2]),
     /// Starts a copy of `bytes`, 4, 8 or 16, from a tensor to scratch.
     Copy {
         /// The destination.
@@ -68,7 +72,10 @@ impl Gpu {
     pub(crate) fn operands(&self) -> (Vec<Address>, &[Value]) {
         match self {
             Self::Thread | Self::Barrier | Self::CommitCopies | Self::AwaitCopies(_) => (Vec::new(), &[]),
-            Self::Butterfly(value, _) | Self::ToBF16(value) => (Vec::new(), std::slice::from_ref(value)),
+            Self::Butterfly(value, _) | Self::ToBF16(value) | Self::FromBF16(value) => {
+                (Vec::new(), std::slice::from_ref(value))
+            }
+            Self::Extreme(_, values) => (Vec::new(), values),
             Self::Copy { to, from, present, .. } => (vec![*to, *from], std::slice::from_ref(present)),
             Self::LoadMatrices { row, .. } => (vec![*row], &[]),
             Self::Mma(_, fragments) => (Vec::new(), fragments),
@@ -82,6 +89,8 @@ impl Gpu {
             Self::Barrier => "barrier".into(),
             Self::Butterfly(_, bits) => format!("butterfly({bits})"),
             Self::ToBF16(_) => "to_bf16".into(),
+            Self::FromBF16(_) => "from_bf16".into(),
+            Self::Extreme(op, _) => format!("{op:?}_or_nan").to_lowercase(),
             Self::Copy { bytes, .. } => format!("copy({bytes})"),
             Self::CommitCopies => "commit_copies".into(),
             Self::AwaitCopies(pending) => format!("await_copies({pending})"),
@@ -98,6 +107,10 @@ impl Gpu {
             Self::Thread | Self::Barrier | Self::CommitCopies | Self::AwaitCopies(_) => result == Type::INDEX,
             Self::Butterfly(value, bits) => ty(value) == result && result.elem != Elem::Index && bits < 32,
             Self::ToBF16(value) => ty(value).elem == Elem::F32 && result == ty(value).with(Elem::I16),
+            Self::FromBF16(value) => ty(value).elem == Elem::I16 && result == ty(value).with(Elem::F32),
+            Self::Extreme(op, values) => {
+                matches!(op, Binary::Min | Binary::Max) && result.elem == Elem::F32 && values.map(ty) == [result; 2]
+            }
             Self::Copy { to, from, bytes, present } => {
                 (to.space, from.space) == (Space::Scratch, Space::Global)
                     && matches!(bytes, 4 | 8 | 16)
@@ -117,13 +130,14 @@ impl Builder {
     /// Adds an operation of a GPU.
     pub fn gpu(&mut self, op: Gpu) -> Value {
         let ty = match op {
-            Gpu::Butterfly(value, _) | Gpu::Mma(_, [value, ..]) => self.ty(value),
+            Gpu::Butterfly(value, _) | Gpu::Mma(_, [value, ..]) | Gpu::Extreme(_, [value, _]) => self.ty(value),
+            Gpu::FromBF16(value) => self.ty(value).with(Elem::F32),
             Gpu::ToBF16(value) => self.ty(value).with(Elem::I16),
             Gpu::LoadMatrices { .. } => Type::new(Elem::I32, 4),
             _ => Type::INDEX,
         };
         match op {
-            Gpu::Thread | Gpu::ToBF16(_) => self.pure(Op::Gpu(Box::new(op)), ty),
+            Gpu::Thread | Gpu::ToBF16(_) | Gpu::FromBF16(_) | Gpu::Extreme(..) => self.pure(Op::Gpu(Box::new(op)), ty),
             _ => self.pinned(Op::Gpu(Box::new(op)), ty),
         }
     }

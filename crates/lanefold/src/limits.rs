@@ -123,7 +123,10 @@ pub fn peak(target: &Target, dtype: DType) -> Result<f64> {
 
 fn processor(target: &Target) -> Result<CpuTarget> {
     if !target.name().starts_with("cpu") {
-        return Err(Error::new(ErrorKind::Target, format!("limits: only real processors and GPUs are measured, not {target}")));
+        return Err(Error::new(
+            ErrorKind::Target,
+            format!("limits: only real processors and GPUs are measured, not {target}"),
+        ));
     }
     CpuTarget::new(target)
 }

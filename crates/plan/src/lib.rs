@@ -16,6 +16,7 @@ mod machine;
 mod print;
 mod schedule;
 mod temporaries;
+mod variance;
 mod window;
 
 pub use axes::{Axis, AxisSet, Role};

@@ -21,10 +21,16 @@ pub struct Placement {
 
 impl Placement {
     /// The placement of `inputs`, each of a library or else a scalar, for the `named` target if there is one.
-    pub fn of(inputs: &[(&Layout, Option<Library>)], outputs: &[(Layout, Sink)], named: Option<&Target>) -> Result<Option<Self>> {
-        let on_gpu = |library| if let Some(Library::Cuda(exchange, device)) = library { Some((exchange, device)) } else { None };
+    pub fn of(
+        inputs: &[(&Layout, Option<Library>)],
+        outputs: &[(Layout, Sink)],
+        named: Option<&Target>,
+    ) -> Result<Option<Self>> {
+        let on_gpu =
+            |library| if let Some(Library::Cuda(exchange, device)) = library { Some((exchange, device)) } else { None };
         let Some((exchange, ordinal)) = inputs.iter().find_map(|input| on_gpu(input.1)) else { return Ok(None) };
-        let refuse = |kind, why: String| Err(Error::new(kind, format!("jit: a tensor is on cuda:{ordinal}, but {why}")));
+        let refuse =
+            |kind, why: String| Err(Error::new(kind, format!("jit: a tensor is on cuda:{ordinal}, but {why}")));
         if let Some(target) = named.filter(|&target| *target != Target::Cuda) {
             return refuse(ErrorKind::Target, format!("the target {target} takes arrays on the host"));
         }
@@ -32,10 +38,17 @@ impl Placement {
         for (number, &(layout, library)) in inputs.iter().enumerate() {
             let is_written = outputs.iter().any(|output| matches!(output.1, Sink::Input(written) if written == number));
             scalars.push(match on_gpu(library) {
-                Some((_, other)) if other != ordinal => return refuse(ErrorKind::Value, format!("another is on cuda:{other}")),
+                Some((_, other)) if other != ordinal => {
+                    return refuse(ErrorKind::Value, format!("another is on cuda:{other}"));
+                }
                 Some(_) => None,
                 None if layout.elements() == 1 && !is_written => Some(layout.dtype.bytes()),
-                None => return refuse(ErrorKind::Unsupported, format!("an array of shape {:?} is on the host", layout.shape)),
+                None => {
+                    return refuse(
+                        ErrorKind::Unsupported,
+                        format!("an array of shape {:?} is on the host", layout.shape),
+                    );
+                }
             });
         }
         if outputs.iter().any(|output| matches!(output.1, Sink::Scalar | Sink::Array(Library::NumPy))) {
@@ -56,7 +69,13 @@ impl Placement {
     /// # Safety
     /// They are the tensors that this placement and the program were made for.
     #[inline]
-    pub unsafe fn launch(&self, py: Python<'_>, program: &Program, inputs: &[*mut u8], outputs: &[*mut u8]) -> PyResult<()> {
+    pub unsafe fn launch(
+        &self,
+        py: Python<'_>,
+        program: &Program,
+        inputs: &[*mut u8],
+        outputs: &[*mut u8],
+    ) -> PyResult<()> {
         let input = |(&address, scalar): (&*mut u8, &Option<usize>)| match *scalar {
             None => Input::Address(address as u64),
             Some(bytes) => {
@@ -76,11 +95,18 @@ impl Placement {
     ///
     /// # Safety
     /// The input has this `layout`, and its first element is at `address`.
-    pub unsafe fn download(&self, py: Python<'_>, number: usize, layout: &Layout, address: *mut u8) -> PyResult<Option<Tensor>> {
+    pub unsafe fn download(
+        &self,
+        py: Python<'_>,
+        number: usize,
+        layout: &Layout,
+        address: *mut u8,
+    ) -> PyResult<Option<Tensor>> {
         if self.scalars[number].is_some() {
             return Ok(None);
         }
-        let (start, mut bytes) = (address.wrapping_offset(layout.span().start as isize), vec![0; layout.span().count()]);
+        let (start, mut bytes) =
+            (address.wrapping_offset(layout.span().start as isize), vec![0; layout.span().count()]);
         // SAFETY: the caller vouches for the span.
         unsafe { self.stream(py)?.read(start as u64, &mut bytes) }.raise()?;
         Ok(Some(Tensor::read(layout, &bytes)))

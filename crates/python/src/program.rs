@@ -67,7 +67,12 @@ pub struct Compiled {
 
 impl Compiled {
     /// Compiles `graph`, whose outputs go to `outputs`. Each input that is not a scalar has one of `libraries`.
-    pub fn new(graph: Graph, libraries: &[(usize, Library)], outputs: Vec<(Layout, Sink)>, options: &Options) -> Result<Self> {
+    pub fn new(
+        graph: Graph,
+        libraries: &[(usize, Library)],
+        outputs: Vec<(Layout, Sink)>,
+        options: &Options,
+    ) -> Result<Self> {
         let mut sources: Vec<_> = graph.inputs.iter().map(|layout| (layout, None)).collect();
         libraries.iter().for_each(|&(input, library)| sources[input].1 = Some(library));
         let placement = Placement::of(&sources, &outputs, options.target.as_ref())?;
@@ -141,8 +146,10 @@ impl Compiled {
             let (start, length) = (address.wrapping_offset(span.start as isize), (span.end - span.start) as usize);
             // SAFETY: the frame holds the array whose elements lie in this span, on the host unless it is downloaded.
             unsafe {
-                let downloaded = self.placement.as_ref().map_or(Ok(None), |it| it.download(py, number, layout, address))?;
-                let read = || Tensor::read(layout, if length == 0 { &[] } else { slice::from_raw_parts(start, length) });
+                let downloaded =
+                    self.placement.as_ref().map_or(Ok(None), |it| it.download(py, number, layout, address))?;
+                let read =
+                    || Tensor::read(layout, if length == 0 { &[] } else { slice::from_raw_parts(start, length) });
                 Ok(downloaded.unwrap_or_else(read))
             }
         };

@@ -1,7 +1,7 @@
 //! The operations on floats whose results are exact or correctly rounded.
 
 use lanefold_graph::DType;
-use lanefold_kernel::{Binary, Unary};
+use lanefold_kernel::{Binary, Gpu, Unary};
 
 use crate::pair::Pair;
 use crate::storage::{from_stored, round, to_stored};
@@ -11,6 +11,7 @@ use crate::vector::Vector;
 pub fn extreme<'a>(op: Binary, x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
     let is_number = |it: Vector| it.known_float().is_some_and(|number| !number.is_nan());
     match (is_number(x), is_number(y)) {
+        _ if x.features().gpu && x.width() == 32 => x.build(|b| b.gpu(Gpu::Extreme(op, [x.value, y.value]))),
         (true, _) => x.binary(op, y),
         (_, true) => y.binary(op, x),
         _ => x.binary(op, y).unless(x.is_nan(), x),

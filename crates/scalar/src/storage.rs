@@ -13,6 +13,7 @@ const F16_REBIAS: i32 = 112;
 pub fn from_stored(dtype: DType, raw: Vector<'_>) -> Vector<'_> {
     match dtype {
         DType::Bool => raw.ne(0),
+        DType::BF16 if raw.features().gpu => raw.build(|b| b.gpu(Gpu::FromBF16(raw.value))),
         DType::BF16 => (raw.resize(Elem::I32, false) << 16).as_float(),
         DType::F16 if raw.features().f16_convert => raw.convert(Convert::FromF16, Elem::F32),
         DType::F16 => decode_f16(raw),

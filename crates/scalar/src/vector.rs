@@ -149,6 +149,7 @@ impl<'a> Vector<'a> {
     pub fn sources(self) -> impl Iterator<Item = Self> {
         let source = |it: &Self| match *it.builder.borrow().op(it.value) {
             Op::Convert(_, first) | Op::Binary(_, first, _) => Some(it.with(first)),
+            Op::Gpu(ref op) if let lanefold_kernel::Gpu::FromBF16(first) = **op => Some(it.with(first)),
             _ => None,
         };
         std::iter::successors(source(&self), source)

@@ -10,7 +10,8 @@ use super::*;
 /// The assembler on the path, or in the `nvidia-cuda-nvcc` package of the Python there.
 fn ptxas() -> Option<PathBuf> {
     let find = "import nvidia, pathlib; print(*(p for root in nvidia.__path__ for p in pathlib.Path(root).glob('*/bin/ptxas')), sep='\\n')";
-    let packaged = Command::new("python3").args(["-c", find]).output().ok().and_then(|it| String::from_utf8(it.stdout).ok());
+    let packaged =
+        Command::new("python3").args(["-c", find]).output().ok().and_then(|it| String::from_utf8(it.stdout).ok());
     let candidates = packaged.iter().flat_map(|paths| paths.lines()).chain(["ptxas"]).map(PathBuf::from);
     candidates.into_iter().find(|path| Command::new(path).arg("--version").output().is_ok())
 }
@@ -20,7 +21,8 @@ fn ptxas() -> Option<PathBuf> {
 fn ptxas_assembles_a_sample_of_each_suite_with_no_spills() {
     let Some(ptxas) = ptxas() else { return eprintln!("skipped: ptxas is absent; pip install nvidia-cuda-nvcc") };
     let count = std::env::var("LANEFOLD_PTXAS_CASES").map_or(8, |count| count.parse().unwrap());
-    let (folder, options) = (tempfile::tempdir().unwrap(), Options { target: Target::CudaEmulated, ..Options::default() });
+    let (folder, options) =
+        (tempfile::tempdir().unwrap(), Options { target: Target::CudaEmulated, ..Options::default() });
     let (path, mut random) = (folder.path().join("kernels.ptx"), SmallRng::seed_from_u64(0));
     let mut failures = Vec::new();
     for (suite, cases) in SUITES {
@@ -36,7 +38,8 @@ fn ptxas_assembles_a_sample_of_each_suite_with_no_spills() {
             for card in ["sm_80", "sm_90"].into_iter().filter(|_| !code.is_empty()) {
                 let strict = ["--warn-on-spills", "--warn-on-local-memory-usage", "--warning-as-error"];
                 let mut command = Command::new(&ptxas);
-                let output = command.args(strict).args(["--gpu-name", card]).arg(&path).current_dir(&folder).output().unwrap();
+                let output =
+                    command.args(strict).args(["--gpu-name", card]).arg(&path).current_dir(&folder).output().unwrap();
                 if !output.status.success() {
                     failures.push(format!("{} for {card}: {}", case.name, String::from_utf8_lossy(&output.stderr)));
                 }

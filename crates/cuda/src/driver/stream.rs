@@ -70,7 +70,8 @@ impl Stream {
         }
         self.device.outside_capture(|| {
             // SAFETY: both sides have that many bytes, and the destination outlives the wait.
-            let copied = unsafe { sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), self.handle) };
+            let copied =
+                unsafe { sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), self.handle) };
             check("copy from the device", copied).and(self.synchronize())
         })
     }

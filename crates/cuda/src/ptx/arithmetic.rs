@@ -59,7 +59,7 @@ pub(super) fn unary_opcode(op: Unary, elem: Elem) -> String {
 
 impl Printer<'_> {
     /// One instruction for each lane of the `operands`.
-    fn each(&mut self, class: Class, opcode: impl Display, operands: &[Vec<Operand>]) -> Vec<Operand> {
+    pub(super) fn each(&mut self, class: Class, opcode: impl Display, operands: &[Vec<Operand>]) -> Vec<Operand> {
         let opcode = opcode.to_string();
         let lane = |lane: usize| {
             self.text.compute(class, &opcode, &operands.iter().map(|operand| operand[lane]).collect::<Vec<_>>())
@@ -68,7 +68,7 @@ impl Printer<'_> {
     }
 
     /// The lanes of `value`, for a float instruction.
-    fn floats(&mut self, value: Value) -> Vec<Operand> {
+    pub(super) fn floats(&mut self, value: Value) -> Vec<Operand> {
         self.lanes(value).into_iter().map(Operand::float).collect()
     }
 
@@ -206,6 +206,18 @@ impl Printer<'_> {
             }
         }
         Held::Lanes(self.each(Class::B32, "cvt.f32.f16", &[halves]))
+    }
+
+    /// A bf16 is the high half of an f32.
+    pub(super) fn widen_bf16(&mut self, a: Value) -> Held {
+        let halves = [("shl.b32", Operand::word(16)), ("and.b32", Operand::word(0xffff_0000))];
+        let (words, halves) = match self.held[a].clone() {
+            Held::Words(words) => (words, &halves[..]),
+            _ => (self.lanes(a), &halves[..1]),
+        };
+        let lanes =
+            words.iter().flat_map(|&word| halves.iter().map(move |&(opcode, operand)| (opcode, [word, operand])));
+        Held::Lanes(lanes.map(|(opcode, operands)| self.text.compute(Class::B32, opcode, &operands)).collect())
     }
 
     /// The `F32` lanes of `a` rounded to the 16-bit `format`, two in each instruction.

@@ -1,6 +1,6 @@
 //! Loops and branches.
 
-use lanefold_kernel::{If, Loop, Value};
+use lanefold_kernel::{If, Loop, Op, Store, Value};
 
 use super::Printer;
 use super::registers::{Class, Held, Operand, packs};
@@ -82,6 +82,16 @@ impl Printer<'_> {
                 this.assign(results.iter().copied().zip(yielded).collect());
             })
         };
+        // Guarded accesses share their addresses if those are made outside.
+        for &value in &it.then {
+            if let Op::Load(address, _) | Op::Store(Store { address, .. }) = self.kernel.insts[value].op
+                && address.index.is_some_and(|(index, _)| {
+                    [address.base, index].iter().all(|&it| !matches!(self.held[it], Held::Nothing))
+                })
+            {
+                self.place(address);
+            }
+        }
         let (holds, skip) = (self.condition(it.condition), self.text.label());
         if it.otherwise.is_empty() {
             side(self, &[], false);

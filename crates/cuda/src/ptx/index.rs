@@ -24,7 +24,10 @@ impl Printer<'_> {
 
     /// The `Index` in `value`, in a register of `class`.
     pub(super) fn index(&mut self, value: Value, class: Class) -> Operand {
-        let own = self.lanes(value)[0];
+        let mut own = self.lanes(value)[0];
+        if own.class() == Class::Predicate {
+            own = self.text.compute(Class::B32, "selp.b32", &[Operand::word(1), Operand::word(0), own]);
+        }
         self.text.resized(own, class, true)
     }
 
@@ -41,6 +44,11 @@ impl Printer<'_> {
                 let factors = [a, b].map(|it| self.index(it, Class::B32));
                 self.text.compute(Class::B64, "mul.wide.s32", &factors)
             }
+            Op::Binary(Binary::Div, a, b)
+                if let (0.., Op::Const(divisor @ 2..)) = (self.facts[a].range.0, &self.kernel.insts[b].op) =>
+            {
+                self.divide(a, *divisor, self.common_class(&[a, b]))
+            }
             Op::Binary(op, a, b) => {
                 let class = self.common_class(&[value, a, b]);
                 let is_shift = matches!(op, Binary::Shl | Binary::Shr | Binary::ShrUnsigned);
@@ -52,13 +60,21 @@ impl Printer<'_> {
                 self.text.compute(Class::B64, unary_opcode(op, self.ty(value).elem), &[a])
             }
             Op::Extract(a, lane) => self.extended(a, true)[usize::from(lane)],
-            Op::Any(mask) => {
-                let any = self.any(mask);
-                self.text.compute(Class::B32, "selp.b32", &[Operand::word(1), Operand::word(0), any])
-            }
+            // It stays a predicate until something needs a number.
+            Op::Any(mask) => return self.any(mask),
             ref op => unreachable!("a verified kernel gives no index by {op:?}"),
         };
         self.text.resized(result, self.class(value), true)
+    }
+
+    /// `a / divisor` by a multiplication, which the assembler would not think of. The top bit of `a` is clear, so a
+    /// reciprocal that is rounded up to the register's width gives every quotient exactly.
+    fn divide(&mut self, a: Value, divisor: u64, class: Class) -> Operand {
+        let (bits, shift) = (class.bits(), (divisor - 1).ilog2());
+        let reciprocal = Operand::Integer(class, (1u128 << (bits + shift)).div_ceil(divisor.into()) as i64);
+        let operands = [self.index(a, class), reciprocal];
+        let high = self.text.compute(class, format_args!("mul.hi.u{bits}"), &operands);
+        self.text.compute(class, format_args!("shr.u{bits}"), &[high, Operand::word(shift as usize)])
     }
 
     /// The predicate that some lane of `mask` is set.

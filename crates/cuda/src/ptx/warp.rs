@@ -10,6 +10,12 @@ impl Printer<'_> {
         match *op {
             Gpu::Thread => return Held::Lanes(vec![self.text.compute_from(Class::B32, "mov.u32", "%tid.x")]),
             Gpu::ToBF16(value) => return self.narrow_floats(value, "bf16"),
+            Gpu::FromBF16(value) => return self.widen_bf16(value),
+            Gpu::Extreme(op, values) => {
+                let (opcode, operands) =
+                    (format!("{op:?}").to_lowercase() + ".NaN.f32", values.map(|it| self.floats(it)));
+                return Held::Lanes(self.each(Class::B32, opcode, &operands));
+            }
             Gpu::Butterfly(value, bits) => {
                 let parts = self.dense(value).into_iter().map(|part| self.butterfly(part, bits));
                 return Held::dense(ty, parts.collect());

@@ -44,7 +44,10 @@ impl DeviceArray {
     /// index out of range.
     pub fn to_vec<T: Element + Default>(&self) -> Result<Vec<T>> {
         if T::DTYPE != self.dtype() {
-            return Err(Error::new(ErrorKind::Type, format!("to_vec: the array holds {}, not {}", self.dtype(), T::DTYPE)));
+            return Err(Error::new(
+                ErrorKind::Type,
+                format!("to_vec: the array holds {}, not {}", self.dtype(), T::DTYPE),
+            ));
         }
         cuda::synchronize(self.memory.device().stream())?;
         let mut elements = vec![T::default(); self.layout.elements()];
@@ -85,7 +88,9 @@ impl<const N: usize, const M: usize> Function<N, M> {
             self.program(signature)
         })?;
         let device = inputs.first().map_or_else(Device::current, |input| Ok(input.memory.device()))?;
-        let allocate = |layout: &Layout| Ok(DeviceArray { memory: Memory::new(device, layout.span().count())?, layout: layout.clone() });
+        let allocate = |layout: &Layout| {
+            Ok(DeviceArray { memory: Memory::new(device, layout.span().count())?, layout: layout.clone() })
+        };
         let mut outputs = program.outputs().iter().map(allocate).collect::<Result<Vec<_>>>()?;
         start(&program, &inputs, &outputs.iter_mut().collect::<Vec<_>>())?;
         Ok(outputs.try_into().expect("the function has this many results"))

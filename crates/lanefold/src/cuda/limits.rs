@@ -23,7 +23,10 @@ const THREADS: usize = 256;
 pub fn time(stream: Stream, duration: Duration, mut launch: impl FnMut() -> Result<()>) -> Result<Timing> {
     let mut outcome = Ok(());
     let Timing { best, median, calls } = limits::time(duration, || {
-        outcome = outcome.clone().and_then(|()| (0..BATCH).try_for_each(|_| launch())).and_then(|()| super::synchronize(stream));
+        outcome = outcome
+            .clone()
+            .and_then(|()| (0..BATCH).try_for_each(|_| launch()))
+            .and_then(|()| super::synchronize(stream));
     });
     outcome.map(|()| Timing { best: best / BATCH as f64, median: median / BATCH as f64, calls: calls * BATCH })
 }
@@ -64,8 +67,10 @@ pub(crate) fn peak(dtype: DType) -> Result<f64> {
 /// Independent chains of multiply-adds, whose operands come from memory so that none can be folded away.
 fn arithmetic_kernel(factor: Option<MmaFactor>, elem: Elem) -> Kernel {
     let mut b = Builder::new(ptx::FEATURES);
-    let (start, lanes) = (Address::new(Space::Global, b.argument(Argument::Pointer(0))), if factor.is_some() { 4 } else { 1 });
-    let sums: Vec<Value> = (0..CHAINS as i32).map(|chain| b.load(Type::new(elem, lanes), start.plus(16 * chain), lanes)).collect();
+    let (start, lanes) =
+        (Address::new(Space::Global, b.argument(Argument::Pointer(0))), if factor.is_some() { 4 } else { 1 });
+    let sums: Vec<Value> =
+        (0..CHAINS as i32).map(|chain| b.load(Type::new(elem, lanes), start.plus(16 * chain), lanes)).collect();
     let [left, right] = [4, 2].map(|lanes| b.load(Type::new(Elem::I32, lanes), start, lanes));
     let [first, end, step] = [0, TRIPS, CHAINS].map(|number| b.index(number as i64));
     let open = b.open_loop(first, end, step, &sums);

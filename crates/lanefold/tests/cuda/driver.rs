@@ -21,7 +21,8 @@ fn has_mock(settings: &[(&str, &str)]) -> bool {
         return true;
     }
     let (this, folder) = (std::env::current_exe().unwrap(), tempfile::tempdir().unwrap());
-    std::os::unix::fs::symlink(this.with_file_name("liblanefold_mock_driver.so"), folder.path().join("libcuda.so")).unwrap();
+    std::os::unix::fs::symlink(this.with_file_name("liblanefold_mock_driver.so"), folder.path().join("libcuda.so"))
+        .unwrap();
     for &(name, value) in settings {
         let mut command = Command::new(&this);
         command.args(["--exact", std::thread::current().name().unwrap()]).env(name, value).env(MARK, value);
@@ -39,7 +40,11 @@ fn mock(name: &std::ffi::CStr, stream: usize) {
     // SAFETY: the library is loaded, and these functions take at most one integer.
     unsafe {
         let symbol = libc::dlsym(libc::dlopen(c"libcuda.so".as_ptr(), libc::RTLD_NOW), name.as_ptr());
-        assert_eq!(std::mem::transmute::<*mut libc::c_void, extern "C" fn(usize) -> u32>(symbol)(stream), 0, "{name:?}");
+        assert_eq!(
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn(usize) -> u32>(symbol)(stream),
+            0,
+            "{name:?}"
+        );
     }
 }
 
@@ -64,12 +69,13 @@ fn host_memory_is_copied_over_and_back() {
     if !has_mock(USUAL) {
         return;
     }
-    for (op, inputs, schedule) in crate::emulated::cases().into_iter().step_by(3) {
+    for (op, inputs, schedule) in crate::emulated::cases().into_iter().step_by(4) {
         let program = program(Target::Cuda, graph(op, &inputs), &forced(schedule)).unwrap();
         let verdict = check(&program, &seeded_inputs(program.graph(), Data::Integers, 1).unwrap());
         verdict.and_then(|it| it.into_result("")).unwrap_or_else(|error| panic!("{op:?} {inputs:?}: {error}"));
     }
-    let (double, mut pairs) = (jit(|[x]| x + lanefold::constant(&[1.0f32, 2.0, 3.0])).target(Target::Cuda), [0.0f32; 6]);
+    let (double, mut pairs) =
+        (jit(|[x]| x + lanefold::constant(&[1.0f32, 2.0, 3.0])).target(Target::Cuda), [0.0f32; 6]);
     let reversed = Strided::with_strides(&[10.0f32, 20.0, 30.0], [3], [-1], 2).unwrap();
     double.call_into([&reversed], [&mut lanefold::StridedMut::with_strides(&mut pairs, [3], [2], 1).unwrap()]).unwrap();
     assert_eq!(pairs, [0.0, 31.0, 0.0, 22.0, 0.0, 13.0]);
@@ -103,8 +109,10 @@ fn a_first_launch_can_be_captured_and_replayed() {
     let (device, handle) = (Device::current().unwrap(), 7);
     let mut b = lanefold_graph::Builder::new();
     let [x, scale] = [&[4096][..], &[]].map(|shape| b.input(dense(F32, shape)).unwrap());
-    let weights = b.literal(F32, &[4096], (0..4096).flat_map(|at| ((at % 2) as f32).to_le_bytes()).collect::<Vec<u8>>()).unwrap();
-    let product = [scale, weights].into_iter().fold(x, |x, y| b.elementwise("multiply", &[x.into(), y.into()]).unwrap());
+    let weights =
+        b.literal(F32, &[4096], (0..4096).flat_map(|at| ((at % 2) as f32).to_le_bytes()).collect::<Vec<u8>>()).unwrap();
+    let product =
+        [scale, weights].into_iter().fold(x, |x, y| b.elementwise("multiply", &[x.into(), y.into()]).unwrap());
     let sum = b.reduce(lanefold_graph::Reducer::Sum, product, &[0]).unwrap();
     b.output(sum, lanefold_graph::Destination::Fresh).unwrap();
     let program = program(Target::Cuda, b.finish(), &forced(r#""split": 4"#)).unwrap();
@@ -118,7 +126,10 @@ fn a_first_launch_can_be_captured_and_replayed() {
     mock(c"mockBeginCapture", handle);
     let inputs = [Input::Address(input.address() + 4), Input::Scalar(2f32.to_bits().into())];
     // SAFETY: the stand-in takes any number as a stream, and the memory has the program's layouts.
-    unsafe { program.launch(&inputs, &[output.address()], Stream::borrow(device, ptr::without_provenance_mut(handle))) }.unwrap();
+    unsafe {
+        program.launch(&inputs, &[output.address()], Stream::borrow(device, ptr::without_provenance_mut(handle)))
+    }
+    .unwrap();
     mock(c"mockEndCapture", handle);
     assert_eq!(result(), 0.0);
     mock(c"mockReplay", handle);

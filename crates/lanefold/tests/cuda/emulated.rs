@@ -18,7 +18,8 @@ fn emulated(op: Op, inputs: &[Layout], schedule: &str) -> Program {
 
 /// A case for each path through the scheduler that small random graphs seldom take.
 pub fn cases() -> Vec<(Op, Vec<Layout>, &'static str)> {
-    let norm = |dtype, rows, length| vec![dense(dtype, &[rows, length]), dense(dtype, &[length]), dense(dtype, &[length])];
+    let norm =
+        |dtype, rows, length| vec![dense(dtype, &[rows, length]), dense(dtype, &[length]), dense(dtype, &[length])];
     let (one_warp, whole) = (r#""threads_per_block": 32"#, r#""threads_per_block": 32, "split": 1"#);
     vec![
         (Multiply(F16), vec![dense(F16, &[1003]); 2], r#""unroll": 3, "threads_per_block": 96"#),
@@ -44,10 +45,18 @@ pub fn cases() -> Vec<(Op, Vec<Layout>, &'static str)> {
         (Softmax(0), vec![dense(F32, &[700, 12])], whole),
         (LayerNorm, norm(BF16, 9, 768), ""),
         (LayerNorm, norm(F32, 1, 30_001), whole),
+        (Variance(&[0, 2]), vec![dense(F32, &[40, 1, 2051])], ""),
+        (Variance(&[0]), vec![dense(F16, &[50, 24])], r#""split": 7"#),
+        (MaxPool([7, 1, 3]), vec![channels_last(F16, [1, 8, 9, 11])], ""),
+        (AveragePool([9, 1, 4]), vec![dense(BF16, &[2, 1, 12, 10])], ""),
         (MaxPool([3, 2, 1]), vec![channels_last(BF16, [2, 24, 9, 11])], r#""sharding": "block""#),
         (PoolIndices([9, 1, 4]), vec![dense(F32, &[1, 2, 10, 12])], r#""sharding": "width""#),
         (AveragePool([20, 20, 0]), vec![dense(F16, &[1, 3, 20, 40])], r#""split": 2"#),
-        (Matmul(F32), vec![dense(F16, &[128, 200]), dense(F16, &[200, 128]), dense(F32, &[128])], r#""tile": [128, 128, 64]"#),
+        (
+            Matmul(F32),
+            vec![dense(F16, &[128, 200]), dense(F16, &[200, 128]), dense(F32, &[128])],
+            r#""tile": [128, 128, 64]"#,
+        ),
         (Matmul(BF16), vec![turned(BF16, &[2, 40, 72]), turned(BF16, &[2, 72, 24])], ""),
         (Matmul(F16), vec![dense(F16, &[33, 51]), dense(F16, &[51, 19])], r#""split": 2, "tile": [16, 16, 16]"#),
         (Matmul(F32), vec![dense(BF16, &[16, 16_500]), turned(BF16, &[16_500, 16])], r#""split": 1"#),
@@ -89,7 +98,11 @@ fn contiguous_kernels_use_what_they_fetch_and_read_it_once() {
         let program = emulated(op, &inputs, schedule);
         let tensors = seeded_inputs(program.graph(), Data::Normal, 2).unwrap();
         let [counters] = count_traffic(&program, &tensors).unwrap()[..] else { panic!("{op:?} is one launch") };
-        assert_eq!(counters.loads.bytes_used, tensors.iter().map(|it| it.bytes.len() as u64).sum::<u64>(), "{op:?} {inputs:?}");
+        assert_eq!(
+            counters.loads.bytes_used,
+            tensors.iter().map(|it| it.bytes.len() as u64).sum::<u64>(),
+            "{op:?} {inputs:?}"
+        );
         let (loads, stores) = (counters.loads, counters.stores);
         let used = (loads.bytes_used + stores.bytes_used) as f64 / (32 * (loads.sectors + stores.sectors)) as f64;
         assert!(loads.efficiency() >= 0.95 && used >= 0.95, "{op:?} {inputs:?}: {counters:?}");
@@ -99,7 +112,8 @@ fn contiguous_kernels_use_what_they_fetch_and_read_it_once() {
 /// The bytes of the only output, with every tensor `shift` bytes past a multiple of 16.
 fn run_shifted(program: &Program, inputs: &[Tensor], shift: usize) -> Vec<u8> {
     let bytes = program.outputs()[0].span().count();
-    let mut memory = vec![vec![0u128; inputs.iter().map(|it| it.bytes.len()).fold(bytes, usize::max) / 16 + 2]; inputs.len() + 1];
+    let mut memory =
+        vec![vec![0u128; inputs.iter().map(|it| it.bytes.len()).fold(bytes, usize::max) / 16 + 2]; inputs.len() + 1];
     let mut pointers = Vec::new();
     for (at, words) in memory.iter_mut().enumerate() {
         let place = &mut bytemuck::cast_slice_mut(words)[shift..];
@@ -136,12 +150,15 @@ fn positions_past_two_to_the_thirty_two_reach_their_elements() {
     let lowered = lanefold_lower::gpu::lower(&kernel.group, launch, 32, ptx::FEATURES);
     let signature = ptx::Signature { blocks: launch.blocks as u32, threads: launch.threads as u32, pointers };
     // Only the last block runs, and each pointer is so far back that the memory holds just that block's elements.
-    let entry = ptx::entry("last", &lowered.kernel, &signature).unwrap().replace("%ctaid.x", &(launch.blocks - 1).to_string());
+    let entry =
+        ptx::entry("last", &lowered.kernel, &signature).unwrap().replace("%ctaid.x", &(launch.blocks - 1).to_string());
     let (input, mut output): (Vec<u8>, _) = ((0..77).collect(), vec![0; 77]);
     let parameters = [0, 1].map(|at| (Allocation::address(at) - (1 << 32)).to_le_bytes()).concat();
     let launch = Launch { block: [signature.threads, 1, 1], parameters: &parameters, ..Launch::default() };
     let module = Module::parse(&(ptx::HEADER.to_owned() + &entry)).unwrap();
-    module.launch("last", &launch, &mut [Allocation::read_only(&input), Allocation::uninitialised(&mut output)]).unwrap();
+    module
+        .launch("last", &launch, &mut [Allocation::read_only(&input), Allocation::uninitialised(&mut output)])
+        .unwrap();
     assert_eq!(output, input);
 }
 

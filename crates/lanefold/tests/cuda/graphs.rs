@@ -1,7 +1,9 @@
 //! Small graphs, by name.
 
 use lanefold::{DType, Graph, Layout, Options, Overrides, Program, Result, Schedule, Target, compile};
-use lanefold_graph::{Builder, Destination, NodeId, Operand, Pool, Reducer, Scalar, ScalarOp};
+use lanefold_graph::{
+    Builder, Destination, NodeId, Operand, Pool, ReduceOptions, Reducer, Reduction, Scalar, ScalarOp,
+};
 
 pub fn dense(dtype: DType, shape: &[usize]) -> Layout {
     Layout::row_major(dtype, shape)
@@ -26,6 +28,7 @@ pub enum Op {
     /// The first, less the last, written over the first.
     Update,
     Reduce(Reducer, &'static [usize]),
+    Variance(&'static [i64]),
     Softmax(i64),
     LayerNorm,
     /// Size, stride and padding.
@@ -49,7 +52,8 @@ pub fn graph(op: Op, inputs: &[Layout]) -> Graph {
 }
 
 fn apply(b: &mut Builder, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
-    let pool = |[size, stride, padding]: [i64; 3]| Pool { stride: vec![stride], padding: vec![padding], ..Pool::new([size]) };
+    let pool =
+        |[size, stride, padding]: [i64; 3]| Pool { stride: vec![stride], padding: vec![padding], ..Pool::new([size]) };
     let (x, last) = (inputs[0], inputs[inputs.len() - 1]);
     match op {
         Op::Multiply(dtype) => {
@@ -58,6 +62,9 @@ fn apply(b: &mut Builder, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
         }
         Op::Update => b.map(ScalarOp::Sub, &[x, last]),
         Op::Reduce(reducer, axes) => b.reduce(reducer, x, axes),
+        Op::Variance(axes) => {
+            b.reduction(Reduction::Var, x, &ReduceOptions { axes: Some(axes.into()), ..Default::default() })
+        }
         Op::Softmax(axis) => b.softmax(x, &[axis]),
         Op::LayerNorm => b.layer_norm(x, Some(inputs[1]), Some(last), Operand::Float(1e-5)),
         Op::MaxPool(window) => b.max_pool(x, 2, &pool(window)),

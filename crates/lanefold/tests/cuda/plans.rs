@@ -47,10 +47,15 @@ fn vectors_follow_the_widest_operand_then_the_axis_then_alignment() {
 #[test]
 fn each_kind_of_work_gets_its_schedule_and_instructions() {
     let square = |dtype| vec![dense(dtype, &[4096, 4096]); 2];
-    let cases: [(Op, Vec<Layout>, &str, &[&str]); 16] = [
+    let cases: [(Op, Vec<Layout>, &str, &[&str]); _] = [
         (Multiply(F16), square(F16), "vector_width=8", &["ld.global.nc.v4.b32", "st.global.v4.b32"]),
         (Multiply(F32), vec![dense(F32, &[2048, 2048]), turned(F32, &[2048, 2048])], "transposed=1", &["st.shared"]),
-        (Reduce(Sum, &[1]), vec![dense(F16, &[1024, 128])], "layout=inner vector_width=8 split=1", &["nc.v4.b32", "shfl"]),
+        (
+            Reduce(Sum, &[1]),
+            vec![dense(F16, &[1024, 128])],
+            "layout=inner vector_width=8 split=1",
+            &["nc.v4.b32", "shfl"],
+        ),
         (Reduce(Sum, &[0]), vec![dense(BF16, &[8192, 2048])], "layout=outer vector_width=8", &["nc.v4.b32"]),
         (Reduce(Sum, &[0, 2]), vec![dense(F32, &[32, 64, 3136])], "layout=3-d vector_width=4", &["bar.sync"]),
         (Reduce(Sum, &[0]), vec![dense(F32, &[1 << 26])], "split=528", &["kernel0_1"]),
@@ -58,9 +63,16 @@ fn each_kind_of_work_gets_its_schedule_and_instructions() {
         (Softmax(-1), vec![dense(F32, &[2048, 1024])], "row_kept_in=registers", &[]),
         (Softmax(-1), vec![dense(BF16, &[2048, 65536])], "row_kept_in=shared", &["ld.shared.v4.b32"]),
         (Softmax(-1), vec![dense(F32, &[2048, 1 << 18])], "row_kept_in=memory split=1", &[]),
+        (Variance(&[0, 2]), vec![dense(F32, &[256, 64, 3136])], "layout=3-d row_kept_in=registers", &[]),
+        (MaxPool([13, 1, 6]), vec![dense(F32, &[64, 512, 20, 20])], "window_passes=2", &["max.NaN.f32"]),
         (Softmax(0), vec![dense(F32, &[1000, 2048])], "layout=outer row_kept_in=registers", &[]),
         (MaxPool([3, 2, 1]), vec![channels_last(F16, [8, 64, 112, 112])], "vector_width=8 unroll=9", &[]),
-        (Matmul(BF16), square(BF16), "instruction=mma stages=3", &["cp.async.cg", "ldmatrix", "m16n8k16.row.col.f32.bf16"]),
+        (
+            Matmul(BF16),
+            square(BF16),
+            "instruction=mma stages=3",
+            &["cp.async.cg", "ldmatrix", "m16n8k16.row.col.f32.bf16"],
+        ),
         (Matmul(F32), square(F16), "instruction=mma", &["m16n8k16.row.col.f32.f16"]),
         (Matmul(I32), square(I8), "instruction=mma", &["cp.async.cg", "m16n8k32.row.col.s32.s8.s8"]),
         (Matmul(F32), square(F32), "instruction=fma", &["fma.rn.f32"]),
@@ -69,7 +81,10 @@ fn each_kind_of_work_gets_its_schedule_and_instructions() {
         let made = choices(op, &inputs, &Gpu::H100);
         assert!(expected.split(' ').all(|choice| made.iter().any(|it| it == choice)), "{op:?} {inputs:?}: {made:?}");
         let code = program(Target::CudaEmulated, graph(op, &inputs), &forced("")).unwrap().explain().code();
-        assert!(instructions.iter().all(|it| code.contains(it)) && !code.contains("atom"), "{op:?} {inputs:?}:\n{code}");
+        assert!(
+            instructions.iter().all(|it| code.contains(it)) && !code.contains("atom"),
+            "{op:?} {inputs:?}:\n{code}"
+        );
     }
 }
 
@@ -92,7 +107,11 @@ fn an_illegal_schedule_names_a_value_that_works() {
     ];
     for (op, key, value) in cases {
         let with = |value: &str| {
-            program(Target::CudaEmulated, graph(op, &vec![dense(F16, &[512, 512]); 2]), &forced(&format!("\"{key}\": {value}")))
+            program(
+                Target::CudaEmulated,
+                graph(op, &vec![dense(F16, &[512, 512]); 2]),
+                &forced(&format!("\"{key}\": {value}")),
+            )
         };
         let error = with(value).err().unwrap_or_else(|| panic!("{key}={value} is accepted"));
         let remedy = error.message.rsplit_once(&format!("; {key}=")).and_then(|it| it.1.strip_suffix(" works"));

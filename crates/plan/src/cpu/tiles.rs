@@ -4,9 +4,9 @@
 
 use lanefold_graph::Result;
 
-use super::stages::squared_deviation;
 use super::vector::Vector;
 use super::{SUM_TRIPS, tasks_for};
+use crate::variance::squared_deviation;
 use crate::{Anchor, AxisSet, Choices, Group, Overrides, Role, Setting, Sharding};
 
 /// Positions in a tile that is read once.

@@ -10,6 +10,8 @@ use crate::{Access, AxisSet, Choices, ExprId, Group, Kind, Memory, Overrides, Se
 const THREADS: usize = 256;
 /// The bytes of its widest operand that each thread should have in flight.
 const BYTES_IN_FLIGHT: usize = 32;
+/// The instructions of a body that hides the latency of half of those.
+const LONG_BODY: usize = 24;
 /// Along a shorter axis, a warp spans enough of the next to read a permuted operand in runs.
 const LEAST_TURNED_EXTENT: usize = 8;
 /// The shared memory that transposes may take, which leaves room for several blocks.
@@ -33,7 +35,8 @@ pub(super) fn plan(
 
     let few = walk.units().next_power_of_two().max(gpu.warp_threads);
     let threads = gpu.forced_threads(forced, false)?.unwrap_or(THREADS.min(few));
-    let (wanted, affordable) = (work.unroll(width, BYTES_IN_FLIGHT), walk.units() / (threads * gpu.multiprocessors));
+    let in_flight = if work.cost() >= LONG_BODY { BYTES_IN_FLIGHT / 2 } else { BYTES_IN_FLIGHT };
+    let (wanted, affordable) = (work.unroll(width, in_flight), walk.units() / (threads * gpu.multiprocessors));
     let natural = if staged.is_empty() { wanted.min(1 << affordable.max(1).ilog2()) } else { wanted };
     let unroll = forced_unroll(forced, width.lanes)?.unwrap_or(natural);
     let reason =

@@ -6,20 +6,22 @@ mod map;
 mod passes;
 mod product;
 mod reduce;
+mod split;
 mod vector;
 mod walk;
+mod window;
 
-use lanefold_graph::{Affine, Error, ErrorKind, Result};
+use lanefold_graph::{Affine, DType, Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
 pub use self::launch::{Body, Digit, Launch, Map, Panel, Product, Reduce, Residence, Staging, Tile, Vector, Walk};
 pub use self::machine::Gpu;
-use self::passes::{Passes, open_window, substituted};
+use self::passes::Passes;
 use self::reduce::Rows;
 pub use self::reduce::row_lanes;
 use crate::{
-    Access, AxisSet, Buffer, Buffers, Choices, Contraction, ExprId, Group, Kind, Memory, Operands, Overrides,
-    Reduction, Role, Store, WindowDim,
+    Access, AxisSet, Buffer, Buffers, Choices, Contraction, ExprId, Group, Kind, Memory, Overrides, Role, Store,
+    WindowDim,
 };
 
 /// A group and how it runs.
@@ -39,8 +41,8 @@ pub fn schedule(group: Group, gpu: &Gpu, forced: &Overrides, buffers: &mut Buffe
     let mut choices = Choices::default();
     match Contraction::of(&scheduler.group) {
         Some(it) if product::is_worth_tiling(&scheduler.group, &it) => scheduler.product(&it, forced, &mut choices),
-        Some(it) => scheduler.rows(&it.restate(&scheduler.group, forced), &mut choices),
-        None => scheduler.rows(forced, &mut choices),
+        Some(it) => scheduler.general(&it.restate(&scheduler.group, forced), &mut choices),
+        None => scheduler.general(forced, &mut choices),
     }?;
     let Scheduler { group, mut launches, .. } = scheduler;
     launches.retain(|launch| launch.blocks > 0);
@@ -67,52 +69,37 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    fn rows_for(&mut self, row: AxisSet, windows: &[WindowDim], stores: Vec<Store>) -> Rows {
+    fn rows_for(&mut self, [kept, row]: [AxisSet; 2], windows: &[WindowDim], stores: Vec<Store>) -> Rows {
         let passes = Passes::new(&mut self.group, &stores, row);
-        Rows { kept: self.kept, row, windows: windows.into(), passes, stores }
+        Rows { kept, row, windows: windows.into(), passes, stores }
     }
 
-    /// Any group, as rows that may have no axes and no reductions.
-    fn rows(&mut self, forced: &Overrides, choices: &mut Choices) -> Result<()> {
-        let windows = open_window(&mut self.group);
-        let row = self.group.axes_of(Role::Row) | self.group.axes_of(Role::Source);
-        let rows = self.rows_for(row, &windows, self.group.stores.clone());
-        if rows.passes.states.is_empty() && row.is_empty() {
+    /// Any group, without tiles of a product.
+    fn general(&mut self, forced: &Overrides, choices: &mut Choices) -> Result<()> {
+        let window =
+            self.group.exprs.iter().find(|entry| matches!(entry.1.kind, Kind::Window(..))).map(|entry| entry.0);
+        if let Some(id) = window {
+            return self.window(id, forced, choices);
+        }
+        let rows = self.rows_for([self.kept, self.group.axes_of(Role::Row)], &[], self.group.stores.clone());
+        if rows.passes.states.is_empty() && rows.row.is_empty() {
             return self.map(self.kept, rows.stores, forced, choices);
         }
-        let arrangement = rows.arrange(&self.group, self.gpu, forced, choices)?;
-        if arrangement.parts == 1 {
-            self.launches.push(rows.launch(&self.group, self.gpu, (&arrangement, None), forced, choices)?);
-            return Ok(());
-        }
+        self.reduce(rows, forced, choices)
+    }
 
-        // Each pass leaves the states of its parts in memory, and another launch merges them.
-        let part = self.group.add_axis(arrangement.parts, Role::Part);
-        let fastest = arrangement.fastest.filter(|&axis| self.kept.contains(axis)).unwrap_or(part);
-        let (row_stores, mut kept_stores): (Vec<_>, Vec<_>) = rows.stores.into_iter().partition(|it| it.covers(row));
-        let (mut known, mut unrecorded) = (FxHashMap::default(), Choices::default());
-        for (number, states) in rows.passes.states.iter().enumerate() {
-            let partials = self.temporaries(states, self.kept | AxisSet::of(part), Some(fastest));
-            let stores = substituted(&mut self.group, partials.clone(), &known);
-            let pass = self.rows_for(row, &windows, stores);
-            let choices = if number == 0 { &mut *choices } else { &mut unrecorded };
-            self.launches.push(pass.launch(&self.group, self.gpu, (&arrangement, Some(part)), forced, choices)?);
-            let is_last = number + 1 == rows.passes.states.len() && row_stores.is_empty();
-            let stores = if is_last {
-                std::mem::take(&mut kept_stores)
-            } else {
-                self.temporaries(states, self.kept, Some(fastest))
-            };
-            self.merge(&partials, part, stores.clone(), known.clone())?;
-            for store in stores.into_iter().filter(|_| !is_last) {
-                known.insert(store.value, self.group.exprs.load(store.access, self.group.exprs[store.value].dtype));
-            }
+    fn reduce(&mut self, rows: Rows, forced: &Overrides, choices: &mut Choices) -> Result<()> {
+        let arrangement = rows.arrange(&self.group, self.gpu, forced, choices)?;
+        if arrangement.parts > 1 {
+            return self.split(rows, &arrangement, forced, choices);
         }
-        for (axes, stores) in [(self.kept | row, row_stores), (self.kept, kept_stores)] {
-            let stores = substituted(&mut self.group, stores, &known);
-            self.map(axes, stores, &Overrides::default(), &mut unrecorded)?;
-        }
+        self.launches.push(rows.launch(&self.group, self.gpu, (&arrangement, None), forced, choices)?);
         Ok(())
+    }
+
+    /// One launch for `rows`, which serve the group's own and so take no forced choices.
+    fn unsplit(&mut self, rows: Rows) -> Result<()> {
+        self.reduce(rows, &Overrides { split: Some(1), ..Overrides::default() }, &mut Choices::default())
     }
 
     fn product(&mut self, contraction: &Contraction, forced: &Overrides, choices: &mut Choices) -> Result<()> {
@@ -133,46 +120,17 @@ impl Scheduler<'_> {
     fn temporaries(&mut self, values: &[ExprId], axes: AxisSet, fastest: Option<usize>) -> Vec<Store> {
         let mut order: Vec<usize> = axes.iter().rev().collect();
         order.sort_by_key(|&axis| (Some(axis) != fastest, self.group.axes[axis].role == Role::Part));
-        let store = |&value: &ExprId| {
-            let dtype = self.group.lossless_dtype(value);
-            let (mut address, mut bytes) = (Affine::default(), dtype.bytes());
-            for &axis in &order {
-                address.add_term(axis, bytes as i64);
-                bytes = bytes.saturating_mul(self.group.axes[axis].extent);
-            }
-            Store {
-                access: Access { memory: Memory::Global(self.buffers.push(Buffer::Temporary(bytes))), dtype, address },
-                value,
-            }
-        };
+        let store = |&value: &ExprId| Store { access: self.temporary(&order, self.group.lossless_dtype(value)), value };
         values.iter().map(store).collect()
     }
 
-    /// The launch that merges `partials` along `part` and makes `stores`, given the values that are `known`.
-    fn merge(
-        &mut self,
-        partials: &[Store],
-        part: usize,
-        stores: Vec<Store>,
-        mut known: FxHashMap<ExprId, ExprId>,
-    ) -> Result<()> {
-        let exprs = &mut self.group.exprs;
-        for partial in partials {
-            let expr = exprs[partial.value].clone();
-            let Kind::Reduce { reduction, component } = expr.kind else { unreachable!("partials are reductions") };
-            let is_sibling = |it: &&Store| {
-                exprs.reduction(it.value) == Some(&reduction) && exprs[it.value].operands == expr.operands
-            };
-            let siblings: Vec<&Store> = partials.iter().filter(is_sibling).collect();
-            let operands: Operands = siblings.iter().map(|it| exprs.load(it.access.clone(), it.access.dtype)).collect();
-            let reduction = Reduction { axes: AxisSet::of(part), ..reduction };
-            known.insert(partial.value, exprs.add(Kind::Reduce { reduction, component }, &operands, expr.dtype));
+    /// A dense temporary over `axes`, innermost first.
+    fn temporary(&mut self, axes: &[usize], dtype: DType) -> Access {
+        let (mut address, mut bytes) = (Affine::default(), dtype.bytes());
+        for &axis in axes {
+            address.add_term(axis, bytes as i64);
+            bytes = bytes.saturating_mul(self.group.axes[axis].extent);
         }
-        let stores = substituted(&mut self.group, stores, &known);
-        let rows = self.rows_for(AxisSet::of(part), &[], stores);
-        let (whole, unrecorded) = (Overrides { split: Some(1), ..Overrides::default() }, &mut Choices::default());
-        let arrangement = rows.arrange(&self.group, self.gpu, &whole, unrecorded)?;
-        self.launches.push(rows.launch(&self.group, self.gpu, (&arrangement, None), &whole, unrecorded)?);
-        Ok(())
+        Access { memory: Memory::Global(self.buffers.push(Buffer::Temporary(bytes))), dtype, address }
     }
 }

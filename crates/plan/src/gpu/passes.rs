@@ -1,10 +1,10 @@
 //! The passes over a row, and what lives from one to the next.
 
-use lanefold_graph::{Affine, DType};
 use rustc_hash::FxHashMap;
 
 use super::reduce::is_closed;
-use crate::{AxisSet, Combine, ExprId, Group, Kind, Reduction, Store, WindowDim};
+use crate::variance::squared_deviation;
+use crate::{AxisSet, ExprId, Group, Store};
 
 /// The passes that some stores need.
 #[derive(Clone)]
@@ -34,6 +34,11 @@ impl Passes {
         self.roots.len()
     }
 
+    /// The `(x, c)` of each sum of the second pass, if all are sums of `(x - c)^2`.
+    pub fn deviations(&self, group: &Group) -> Option<Vec<(ExprId, ExprId)>> {
+        self.states.get(1)?.iter().map(|&id| squared_deviation(&group.exprs, id)).collect()
+    }
+
     /// The most registers for each position of `row` that hold a value from one pass to a later one.
     pub fn live_words(&self, group: &Group, row: AxisSet) -> usize {
         let exprs = &group.exprs;
@@ -55,40 +60,6 @@ impl Passes {
         loads.retain(|&id| is_plain(id) && group.exprs.axes(id).meets(row) && later.contains(&id));
         loads
     }
-}
-
-/// Restates the window of `group`, if it has one, as a reduction over its source axes, and returns its dimensions.
-pub(super) fn open_window(group: &mut Group) -> Vec<WindowDim> {
-    let window = group.exprs.iter().find_map(|(id, expr)| match &expr.kind {
-        Kind::Window(reducer, dims) => Some((id, *reducer, dims.clone())),
-        _ => None,
-    });
-    let Some((id, reducer, dims)) = window else { return Vec::new() };
-    let (mut position, mut results, mut sources) = (Affine::default(), Affine::default(), 1);
-    for dim in dims.iter().rev() {
-        position.add_term(dim.source, sources);
-        results.add_term(dim.result, 1);
-        sources *= group.axes[dim.source].extent as i64;
-    }
-    let (dtype, exprs) = (group.exprs[id].dtype, &mut group.exprs);
-    // Each operand stands for a tap of one window, and so depends on which window that is.
-    let which = exprs.add(Kind::Index(results), &[], DType::I64);
-    let mut operands = vec![exprs[id].operands[0]];
-    let positions = if i32::try_from(sources).is_ok() { DType::I32 } else { DType::I64 };
-    operands.extend(reducer.gives_positions().then(|| exprs.add(Kind::Index(position), &[], positions)));
-    let operands: Vec<ExprId> =
-        operands.iter().map(|&it| exprs.add(Kind::After, &[it, which], exprs[it].dtype)).collect();
-    let reduction = Reduction { combine: Combine::Merge(reducer), axes: dims.iter().map(|dim| dim.source).collect() };
-    let kind = Kind::Reduce { reduction, component: operands.len() - 1 };
-    let result = if reducer.gives_positions() {
-        let found = exprs.add(kind, &operands, positions);
-        if positions == dtype { found } else { exprs.map(lanefold_graph::ScalarOp::Cast, &[found], dtype) }
-    } else {
-        exprs.add(kind, &operands, dtype)
-    };
-    let stores = std::mem::take(&mut group.stores);
-    group.stores = substituted(group, stores, &FxHashMap::from_iter([(id, result)]));
-    dims
 }
 
 /// `stores` with each expression in `replacements` replaced.

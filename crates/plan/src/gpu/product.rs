@@ -19,6 +19,8 @@ const DEPTH_BYTES: [usize; 2] = [128, 64];
 const STAGES: usize = 3;
 /// Each part takes at least this many tiles along K.
 const PART_STEPS: usize = 4;
+/// The elements added to each line of the sums, which put the lines that a warp writes together in different banks.
+const SUMS_PADDING: usize = 8;
 
 /// Whether each element of a factor is used often enough to pay for its way through shared memory.
 pub(super) fn is_worth_tiling(group: &Group, it: &Contraction) -> bool {
@@ -149,9 +151,6 @@ pub(super) fn tile(
     };
     Ok(Tiling { product, threads, parts })
 }
-
-/// The elements added to each line of the sums, which put the lines that a warp writes together in different banks.
-const SUMS_PADDING: usize = 8;
 
 /// The forced tile as M, N and K, within the `least` and the `whole` extents. It may be given so, or over all axes.
 fn forced_tile(

@@ -50,6 +50,8 @@ pub(super) struct Arrangement {
     residence: Residence,
     /// Into how many parts each row is cut.
     pub parts: usize,
+    /// Those of the second pass, if each part makes it along with the first.
+    pub deviations: Option<Vec<(ExprId, ExprId)>>,
 }
 
 impl Rows {
@@ -101,7 +103,7 @@ impl Rows {
             let sharing = units.div_ceil(work.unroll(width, BYTES_IN_FLIGHT).max(2)).next_power_of_two();
             row_threads = sharing.max(SHORT_ROW_THREADS.min(1 << units.ilog2())).min(ROW_THREADS).min(most);
         }
-        while row_threads < most && units > 2 * row_threads && results.saturating_mul(2 * row_threads) < gpu.capacity()
+        while row_threads < most && units > 2 * row_threads && results.saturating_mul(3 * row_threads) < gpu.capacity()
         {
             row_threads *= 2;
         }
@@ -109,7 +111,18 @@ impl Rows {
             let all = results.next_power_of_two().saturating_mul(row_threads).max(gpu.warp_threads);
             let threads = forced_threads.unwrap_or((row_threads * columns).max(LEAST_THREADS).min(all));
             let (kept, row, residence) = (kept.clone(), row.clone(), Residence::Memory);
-            Arrangement { fastest, kept, row, width, is_inner, threads, row_threads, residence, parts: 1 }
+            Arrangement {
+                fastest,
+                kept,
+                row,
+                width,
+                is_inner,
+                threads,
+                row_threads,
+                residence,
+                parts: 1,
+                deviations: None,
+            }
         };
         let mut it = with(row_threads);
         let forced_parts = self.forced_parts(group, forced, units)?;
@@ -117,7 +130,9 @@ impl Rows {
             let wider = (row_threads.ilog2()..=most.ilog2()).map(|power| with(1 << power));
             let in_registers = wider.into_iter().find(|it| self.fits_registers(&work, it));
             let in_registers = in_registers.map(|it| Arrangement { residence: Residence::Registers, ..it });
-            it = in_registers.or_else(|| self.in_shared_memory(group, gpu, with(most))).unwrap_or(it);
+            // Such a block may have its multiprocessor to itself, and then needs all the threads that it can have.
+            let alone = (forced_threads.unwrap_or(Gpu::MAX_THREADS) / columns).min(units.next_power_of_two()).max(1);
+            it = in_registers.or_else(|| self.in_shared_memory(group, gpu, with(alone))).unwrap_or(it);
         }
         while self.exchange(group, gpu, &it).1 > gpu.shared_bytes {
             it = with(it.row_threads / 2);
@@ -127,6 +142,16 @@ impl Rows {
         let useful = (gpu.capacity() / it.threads / blocks).min(units / it.row_threads / PART_UNITS);
         let may_split = it.residence == Residence::Memory && !is_serial;
         it.parts = forced_parts.unwrap_or(if may_split && useful >= 4 { useful } else { 1 });
+        it.deviations = self.passes.deviations(group).filter(|_| it.parts > 1 && forced.vector_width.is_none());
+        if it.deviations.is_some() && forced_parts.is_none() {
+            // Parts so short that they stay in registers are read once for both passes.
+            let steps =
+                (RESIDENT_REGISTERS / 2 / width.lanes.max(2) / self.passes.live_words(group, self.row).max(1)).max(1);
+            let parts = units.div_ceil(it.row_threads * steps);
+            if parts <= MAX_PARTS && steps * width.lanes * work.cost() <= RESIDENT_COST {
+                (it.parts, it.residence) = (parts.max(2), Residence::Registers);
+            }
+        }
         if group.anchor != Anchor::Fold {
             let reason =
                 if it.parts > 1 { "there are too few results to fill the device" } else { "a block takes whole rows" };

@@ -12,8 +12,6 @@ const SHORT_LANES: usize = 4;
 const MAX_LANES: usize = Gpu::ACCESS_BYTES;
 const MAX_UNROLL: usize = 32;
 const MAX_TRIP_LANES: usize = 128;
-/// The instructions of a body that hides the latency of its own loads.
-const LONG_BODY: usize = 24;
 
 /// A read or a write.
 #[derive(Clone)]
@@ -174,7 +172,6 @@ impl<'a> Work<'a> {
     /// The vectors of `width` that a thread should load before it waits, given that `bytes` keep memory busy.
     pub fn unroll(&self, width: Width, bytes: usize) -> usize {
         let streams = self.operands.iter().filter(|it| it.load.is_some()).count();
-        let bytes = if self.cost() >= LONG_BODY { bytes / 2 } else { bytes };
         (bytes / width.bytes / (streams / 4).next_power_of_two()).clamp(1, 8)
     }
 }

@@ -2,10 +2,11 @@
 
 use lanefold_graph::Result;
 
-use super::{Digit, Gpu, Vector, Walk};
-use crate::{AxisSet, Choices, Group, Overrides, Setting, Sharding};
+use super::{Digit, Vector, Walk};
+use crate::{AxisSet, Choices, Group, Overrides, Role, Setting, Sharding};
 
-/// Positions of the outer axes in a tile of block sharding.
+/// Units of the innermost axis in a tile of width or block sharding, and positions of the others in the latter.
+const BLOCK_WIDTH: usize = 32;
 const BLOCK_HEIGHT: usize = 8;
 
 impl Walk {
@@ -57,7 +58,7 @@ impl Walk {
     ) -> Self {
         let (sharding, fastest) = (forced.sharding.unwrap_or(Sharding::Height), self.digits.last().copied());
         let run = |axis: usize, height: usize| match fastest {
-            Some(digit) if digit.axis == axis => (Gpu::SECTOR_BYTES * digit.step).min(group.axes[axis].extent),
+            Some(digit) if digit.axis == axis => (BLOCK_WIDTH * digit.step).min(group.axes[axis].extent),
             _ => height.min(group.axes[axis].extent),
         };
         let walk = match (tile, sharding) {
@@ -86,7 +87,7 @@ impl Walk {
 
 /// How many axes the group had before any was split into parts.
 fn own_axes(group: &Group) -> usize {
-    group.axes.iter().filter(|axis| axis.role != crate::Role::Part).count()
+    group.axes.iter().filter(|axis| axis.role != Role::Part).count()
 }
 
 /// The forced tile, over the group's own axes.

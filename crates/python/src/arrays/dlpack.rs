@@ -162,7 +162,12 @@ impl Exchange {
     /// # Safety
     /// `object` has a type whose table this is.
     #[inline]
-    pub(super) unsafe fn address_if(&self, object: &Bound<'_, PyAny>, layout: &Layout, device: [i32; 2]) -> Option<*mut u8> {
+    pub(super) unsafe fn address_if(
+        &self,
+        object: &Bound<'_, PyAny>,
+        layout: &Layout,
+        device: [i32; 2],
+    ) -> Option<*mut u8> {
         // SAFETY: the caller vouches for the type.
         let tensor = unsafe { self.borrow(object) }?;
         let (shape, strides) = tensor.axes();
@@ -198,7 +203,12 @@ impl Exchange {
         }
     }
 
-    pub(super) fn allocate<'py>(&self, py: Python<'py>, layout: &Layout, device: [i32; 2]) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
+    pub(super) fn allocate<'py>(
+        &self,
+        py: Python<'py>,
+        layout: &Layout,
+        device: [i32; 2],
+    ) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
         let (rank, bytes) = (layout.shape.len(), layout.dtype.bytes());
         let (data, buffer, foreign) = if device == HOST {
             Buffer::new(layout.elements() * bytes).map(|buffer| (buffer.as_ptr(), Some(buffer), None)).raise()?

@@ -51,7 +51,12 @@ impl Outputs {
             };
             graph.outputs.push(lanefold_graph::Output { node: *node, destination });
         }
-        Compiled::new(graph, &self.inputs, self.list.into_iter().map(|(_, layout, sink)| (layout, sink)).collect(), options)
+        Compiled::new(
+            graph,
+            &self.inputs,
+            self.list.into_iter().map(|(_, layout, sink)| (layout, sink)).collect(),
+            options,
+        )
     }
 }
 

@@ -79,7 +79,7 @@ impl<'a> Worker<'a> {
             for (at, sum) in sums.iter_mut().enumerate() {
                 let (row, column) = (at / (2 * right.len()), at % (2 * right.len()));
                 let (both, half) = (right[column / 2], column as u8 % 2);
-                let right = e.b.shuffle(both, both, [half, half + 2]);
+                let right = e.b.shuffle(both, both, [2 * half, 2 * half + 1]);
                 *sum = e.b.gpu(Gpu::Mma(self.factors(), [*sum, left[row], right]));
             }
         }
@@ -92,13 +92,14 @@ impl<'a> Worker<'a> {
         self.tile(side).fast_side == 0 && self.tile(side).dtype.bytes() == 1
     }
 
-    /// The warp's fragments of one factor from depth `k` on. The lanes of each are its two halves for the first 16
-    /// bytes along K, and then for the second.
+    /// The warp's fragments of one factor from depth `k` on. Each lane has one half, for 16 bytes along K. They come
+    /// in the order that `mma` takes them, which saves moves: halves alternate on the left, and depths on the right.
     fn fragments(&self, e: &mut Emitter<'_>, side: usize, stage: Value, k: usize) -> Vec<Value> {
         let (tile, b) = (self.tile(side), &mut e.b);
         let ([own, depth], transposed) = (tile.strides(), tile.fast_side == 0);
         let (matrix, row) = divide(b, self.lane, usize::MAX, HALF);
-        let ((deeper, half), (pair, odd)) = (divide(b, matrix, usize::MAX, 2), divide(b, row, usize::MAX, 2));
+        let ((slow, fast), (pair, odd)) = (divide(b, matrix, usize::MAX, 2), divide(b, row, usize::MAX, 2));
+        let (deeper, half) = if side == 0 || self.is_interleaved(side) { (slow, fast) } else { (fast, slow) };
         let mut terms = match transposed {
             // The two matrices of a half take alternate pairs of lines, which gives each thread four neighbours.
             true if self.is_interleaved(side) => vec![(pair, 4 * depth), (odd, depth), (half, 2 * depth)],
@@ -114,7 +115,11 @@ impl<'a> Worker<'a> {
                 return words;
             }
             let bytes = b.bitcast(words, Elem::I8);
-            let sorted = b.shuffle(bytes, bytes, (0..16).map(|byte| byte / 8 * 8 + byte % 4 * 2 + byte / 4 % 2));
+            let source = |byte: u8| {
+                let (deeper, half) = if side == 0 { (byte / 8, byte / 4 % 2) } else { (byte / 4 % 2, byte / 8) };
+                8 * deeper + byte % 4 * 2 + half
+            };
+            let sorted = b.shuffle(bytes, bytes, (0..16).map(source));
             b.bitcast(sorted, Elem::I32)
         };
         (0..self.shares[side]).step_by(FRAGMENT).map(fragment).collect()

@@ -10,7 +10,6 @@ use cranelift_entity::SecondaryMap;
 use lanefold_graph::ScalarOp;
 use rustc_hash::FxHashMap;
 
-pub(super) use self::variance::squared_deviation;
 use super::tiles::Tiling;
 use super::vector::Vector;
 use super::{GridAxis, Kernel, Launch, tasks_for};

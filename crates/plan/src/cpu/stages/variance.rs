@@ -1,24 +1,10 @@
-//! Takes a split variance in one pass over memory.
-//!
-//! Each part is passed over twice while it is in the cache, and finds its sums of `d` and `d * d` for `d = x - p`,
-//! where `p` is the part's own mean. Then for any centre `c`, with `e = p - c` and `n` elements in the part, its share
-//! of the sum of `(x - c)^2` is `sum(d * d) + e * (2 * sum(d) + n * e)`, in which nothing cancels.
+//! The stages of a split variance that takes one pass over memory, as [`crate::variance`] describes.
 
-use lanefold_graph::{Affine, DType, Reducer, Scalar, ScalarOp};
+use lanefold_graph::{Affine, DType, Scalar, ScalarOp};
 
 use super::Stager;
-use crate::{AxisSet, Combine, ExprId, Exprs, Kind, Reduction, Store};
-
-/// `(x, c)` if `id` is the sum of `(x - c)^2` for an `x` that needs no reduction and a `c` that is fixed along the row.
-pub(in crate::cpu) fn squared_deviation(exprs: &Exprs, id: ExprId) -> Option<(ExprId, ExprId)> {
-    let reduction = exprs.reduction(id).filter(|it| it.combine == Combine::Merge(Reducer::Sum))?;
-    let square = &exprs[exprs[id].operands[0]];
-    let (Kind::Map(ScalarOp::Mul), &[left, right]) = (&square.kind, &square.operands[..]) else { return None };
-    let (Kind::Map(ScalarOp::Sub), &[x, centre]) = (&exprs[left].kind, &exprs[left].operands[..]) else { return None };
-    let is_direct = exprs.is_direct(x);
-    (left == right && square.dtype.is_float() && is_direct && !exprs.axes(centre).meets(reduction.axes))
-        .then_some((x, centre))
-}
+use crate::variance::{self, squared_deviation};
+use crate::{AxisSet, ExprId, Kind, Store};
 
 impl Stager<'_> {
     /// Runs the `first` pass together with the `second`, if that has only squared deviations, and says whether it did.
@@ -29,12 +15,8 @@ impl Stager<'_> {
         let (mut totals, mut moments, mut shares) = (first.to_vec(), Vec::new(), Vec::new());
         for &(x, _) in &deviations {
             let dtype = self.group.exprs[x].dtype.compute();
-            let (count, exprs) = (self.part_length(dtype), &mut self.group.exprs);
-            let total = sum(exprs, x, self.row);
-            let pivot = exprs.map(ScalarOp::Div, &[total, count], dtype);
-            let deviation = exprs.map(ScalarOp::Sub, &[x, pivot], dtype);
-            let square = exprs.map(ScalarOp::Mul, &[deviation, deviation], dtype);
-            let [linear, quadratic] = [deviation, square].map(|term| sum(exprs, term, self.row));
+            let count = self.part_length(dtype);
+            let (total, [pivot, linear, quadratic]) = variance::moments(&mut self.group.exprs, x, count, self.row);
             totals.push(total);
             moments.extend([linear, quadratic]);
             shares.push((count, [pivot, linear, quadratic]));
@@ -59,14 +41,8 @@ impl Stager<'_> {
         let mut results = Vec::new();
         for ((&(count, _), stored), &(_, centre)) in shares.iter().zip(of_shares.chunks(3)).zip(&deviations) {
             let (dtype, exprs) = (stored[0].access.dtype, &mut self.group.exprs);
-            let [pivot, linear, quadratic] = [0, 1, 2].map(|at| exprs.load(stored[at].access.clone(), dtype));
-            let mut apply = |op, a, b| exprs.map(op, &[a, b], dtype);
-            let offset = apply(ScalarOp::Sub, pivot, centre);
-            let (twice, spread) = (apply(ScalarOp::Add, linear, linear), apply(ScalarOp::Mul, count, offset));
-            let slope = apply(ScalarOp::Add, twice, spread);
-            let correction = apply(ScalarOp::Mul, offset, slope);
-            let share = apply(ScalarOp::Add, quadratic, correction);
-            let value = sum(exprs, share, parts);
+            let moments = [0, 1, 2].map(|at| exprs.load(stored[at].access.clone(), dtype));
+            let value = variance::from_moments(exprs, count, moments, centre, parts);
             results.push(Store { access: self.temporary(self.kept, dtype), value });
         }
         self.nest(self.kept, parts, Vec::new(), results.clone());
@@ -89,9 +65,4 @@ impl Stager<'_> {
         }
         group.exprs.map(ScalarOp::Cast, &[length], dtype)
     }
-}
-
-fn sum(exprs: &mut Exprs, term: ExprId, axes: AxisSet) -> ExprId {
-    let reduction = Reduction { combine: Combine::Merge(Reducer::Sum), axes };
-    exprs.add(Kind::Reduce { reduction, component: 0 }, &[term], exprs[term].dtype)
 }
