@@ -212,12 +212,16 @@ def test_einsum(subscripts):
     [
         (ValueError, r"matmul: .*\(2, 3\).*\(4, 5\)", lambda: lf.matmul(normal(2, 3), normal(4, 5))),
         (np.exceptions.AxisError, r"softmax: axis 2 .*\(2, 3\)", lambda: lf.softmax(normal(2, 3), axis=2)),
-        (TypeError, "complex128", lambda: lf.exp(normal(2) * 1j)),
+        (TypeError, "^exp: .*complex128", lambda: lf.exp(normal(2) * 1j)),
         (TypeError, "complex64", lambda: lf.astype(normal(2), np.complex64)),
         (TypeError, "not a plain array", lambda: lf.sum(np.ma.masked_less(normal(2), 0))),
         (TypeError, "initial", lambda: lf.sum(normal(2), initial=1)),
         (IndexError, "take: index 5", lambda: lf.take(normal(2), np.array([5]))),
-        (MemoryError, "bytes", lambda: lf.add(*(np.broadcast_to(0.0, shape) for shape in [(1 << 21, 1), (1 << 21,)]))),
+        (
+            MemoryError,
+            r"\(2097152, 2097152\)",
+            lambda: lf.add(*(np.broadcast_to(0.0, shape) for shape in [(1 << 21, 1), (1 << 21,)])),
+        ),
     ],
 )
 def test_bad_input(error, message, attempt):

@@ -74,8 +74,14 @@ LAYOUT = [
     lambda x, m, i: (np.take(x, i % 4, 1), m.take(i, mode="clip"), np.take_along_axis(m, m.argmax(1)[:, None], 1)),
     lambda x, m, i: (np.triu(m, 1), np.tril(x), np.tri(3, 4, -1), np.diag(m, 1), np.diag(i, -1), x.diagonal(0, 1, 2)),
     lambda x, m, i: (sliding_window_view(i, 3).sum(-1), sliding_window_view(m, (2, 3)).max((2, 3))),
+    lambda x, m, i: (x[:, i % 4], x.T[:, i % 4], x[..., [[0], [2]]], m[np.ix_(i % 4, i % 6)], x[1, None, :, i % 6]),
 ]
 CREATION = [
+    lambda x, m, i: (np.float32(x.sum()), np.int32(x * 9), np.float64([1, 2]) * m[:, :2], np.int8(3) * i, np.float16),
+    lambda x, m, i: (m.dtype.type == np.float32, isinstance(m[0, 0], np.float32), np.issubdtype(i.dtype, np.int64)),
+    lambda x, m, i: (m.dtype.type is np.float32, np.float32(2) * m),
+    lambda x, m, i: (np.finfo(np.float32).eps, np.dtype(np.int8), {np.float32: 1}[m.dtype.type], np.iinfo(np.int8).max),
+    lambda x, m, i: (np.linspace(m[0], m[1], 4), np.linspace(0, i, 3, endpoint=False)),
     lambda x, m, i: (np.zeros(3), np.ones((2, 3), np.int8), np.full((2, 2), 7), np.full(6, i), np.eye(3, 4, 1, int)),
     lambda x, m, i: (np.zeros_like(m.T), np.ones_like(x, bool), np.full_like(i, 2.7), np.zeros((2, 3), order="F")),
     lambda x, m, i: (np.arange(5), np.arange(1, 2, 0.3), np.arange(np.int32(4)), np.arange(6, dtype=m.dtype) * m),

@@ -1,5 +1,6 @@
 """A jitted function sees what it reads from outside as it is at each call, and repeats what it assigns there."""
 
+import builtins
 import collections
 import contextlib
 import copy
@@ -259,6 +260,16 @@ def through_thread_local_storage(change):
     yield
 
 
+def through_builtins_and_enums(change):
+    table = enum.Enum("Table", {"ROW": [1.0]})
+    change(builtins, "INJECTED", 1, raising=False)
+    yield lambda x: x * INJECTED + table.ROW.value[0]  # noqa: F821
+    change(builtins, "INJECTED", 2)
+    yield
+    table.ROW.value[0] = 5.0
+    yield
+
+
 def through_a_cached_function(change):
     table = functools.cache(lambda n: np.arange(n) * SCALE)
     yield lambda x: x + table(4)
@@ -276,6 +287,15 @@ def test_each_change_is_seen(story, monkeypatch):
     assert_like_plain(jitted, X)
     for _ in steps:
         assert_like_plain(jitted, X)
+
+
+@pytest.mark.filterwarnings("ignore::lanefold.FallbackWarning")
+def test_a_helper_behind_a_librarys_dispatch_is_current(monkeypatch):
+    helper = functools.singledispatch(scaled)
+    jitted = lf.jit(lambda x: helper(x))
+    for scale in (2, 3):
+        monkeypatch.setattr(THIS, "SCALE", scale)
+        assert_same(jitted(X), scaled(X))
 
 
 def test_new_arrays_and_unread_values_need_no_trace():

@@ -106,6 +106,8 @@ def test_out_takes_several_results_and_stays_a_functions_own_parameter():
     x, first, second = normal(3), np.empty(3), np.empty(())
     lf.jit(lambda x: (x + 1, x.max()), strict=True)(x, out=(first, second))
     assert_same((first, second[()]), (x + 1, x.max()))
+    lf.jit(lambda x: {"a": [x * 2], "b": x.min()}, strict=True)(x, out={"b": second, "a": [first]})
+    assert_same((first, second[()]), (x * 2, x.min()))
     assert_same(lf.jit(lambda x, out: x + out, strict=True)(x, out=first), x + first)
     assert_same(lf.jit(lambda x, y: lf.exp(x, out=y), strict=True)(x, first), lf.exp(x))
 

@@ -254,6 +254,12 @@ class Operation(Jitted[Any]):
         plain = tuple(map(_plain_array, args))
         return super()._call_new(args, kwargs) if all(map(operator.is_, plain, args)) else self(*plain, **kwargs)
 
+    def _located(self, abandoned: Abandoned) -> BaseException:
+        error = cast(BaseException, abandoned.__cause__)
+        if isinstance(error, UnsupportedError) and str(error).startswith("jit:"):
+            error.args = (_name_of(self) + str(error).removeprefix("jit"),)
+        return error
+
     def __get__(self, instance: object, owner: type | None = None) -> Self:  # type: ignore[override]
         return self
 

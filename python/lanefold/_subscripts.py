@@ -84,7 +84,19 @@ class Subscript:
     def read(self) -> Any:
         if self._is_selection():
             return self._selection()
-        return views.index(self.x, self._without_masks().items if self.masks else self.items)
+        if self.masks:
+            return self._without_masks().read()
+        result = views.index(self.x, self.items)
+        rank = max((array.ndim for array in self.arrays), default=0)
+        if rank in (0, result.ndim) or type(result) is not _array.Tracer or not result.size:
+            return result
+        # NumPy lays the arrays' axes outermost, and the others as they lie in `x`.
+        first = self._first_array_axis()
+        strides = views.index(self.x, tuple(0 if isinstance(item, Array) else item for item in self.items))._strides
+        others = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+        return ops.copy(
+            result, None, [*range(first, first + rank), *(axis + rank * (axis >= first) for axis in others)]
+        )
 
     def write(self, value: Any) -> None:
         if not self.arrays:

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use lanefold::check::{Tensor, check};
 use lanefold::{Executor, Program, Schedule, Target, pool};
-use lanefold_graph::{Graph, Layout, Result};
+use lanefold_graph::{Graph, Layout, Result, Tuple};
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
@@ -109,7 +110,7 @@ impl Compiled {
         let mut words: SmallVec<[u64; 8]> = smallvec![0; self.outputs.len()];
         for ((layout, sink), word) in self.outputs.iter().zip(&mut words) {
             let (result, address) = match *sink {
-                Sink::Array(library) => library.allocate(py, layout)?,
+                Sink::Array(library) => library.allocate(py, layout).map_err(|error| name_result(py, error, layout))?,
                 Sink::Scalar => (py.None().into_bound(py), std::ptr::from_mut(word).cast()),
                 Sink::Input(number) => {
                     addresses.push(frame.inputs[number]);
@@ -174,6 +175,16 @@ impl Compiled {
     fn code(&self) -> String {
         self.program.explain().code()
     }
+}
+
+/// Adds to a lack of memory what it was wanted for.
+#[cold]
+fn name_result(py: Python<'_>, error: PyErr, layout: &Layout) -> PyErr {
+    if !error.is_instance_of::<PyMemoryError>(py) {
+        return error;
+    }
+    let (dtype, shape) = (layout.dtype, Tuple(&layout.shape));
+    PyMemoryError::new_err(format!("{}, for a {dtype} result of shape {shape}", error.value(py)))
 }
 
 /// A program with the addresses for one run.

@@ -15,9 +15,9 @@ def _of_the_arguments_kind(array: Tensor) -> Tensor:
 
 
 @operation
-def reshape(x: Tensor, /, shape: Ints) -> Tensor:
+def reshape(x: Tensor, /, shape: Ints, *, copy: bool | None = None) -> Tensor:
     """The elements in row-major order, in a shape of which one extent may be -1."""
-    return views.reshape(x, shape)
+    return manipulation.reshape(x, shape, copy=copy)
 
 
 @operation

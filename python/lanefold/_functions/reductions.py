@@ -3,6 +3,7 @@
 from lanefold._functions import DType, Ints, Tensor
 from lanefold._jit import operation
 from lanefold._native import ops
+from lanefold._numpy import reductions
 from lanefold._numpy.reductions import reduce
 
 
@@ -83,15 +84,15 @@ def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> 
 
 
 @operation
-def softmax(x: Tensor, /, axis: Ints = -1) -> Tensor:
+def softmax(x: Tensor, /, axis: Ints | None = -1) -> Tensor:
     """`exp(x) / sum(exp(x))`, without overflow."""
-    return ops.softmax(x, axis, False)
+    return reductions.softmax(x, axis, log=False)
 
 
 @operation
-def log_softmax(x: Tensor, /, axis: Ints = -1) -> Tensor:
+def log_softmax(x: Tensor, /, axis: Ints | None = -1) -> Tensor:
     """`x - logsumexp(x)`."""
-    return ops.softmax(x, axis, True)
+    return reductions.softmax(x, axis, log=True)
 
 
 @operation

@@ -103,11 +103,31 @@ def linspace(
 ) -> Any:
     if num < 0:
         raise ValueError(f"linspace: the number of samples, {num}, must not be negative")
-    samples = ops.linspace([start, stop], num, endpoint, dtype)
+    if any(is_sequence(end) or getattr(end, "ndim", 0) > 0 for end in (start, stop)):
+        samples = _linspace_of_arrays(asarray(start) * 1.0, asarray(stop) * 1.0, num, endpoint, dtype)
+    else:
+        samples = ops.linspace([start, stop], num, endpoint, dtype)
     if not retstep:
         return samples
     intervals = num - bool(endpoint)
     return samples, ops.elementwise("subtract", stop, start) / intervals if intervals > 0 else np.nan
+
+
+def _linspace_of_arrays(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any) -> Any:
+    step = (stop - start) / max(num - bool(endpoint), 1)
+    samples = arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim) * step + start
+    if endpoint and num > 1:
+        samples[-1] = stop
+    is_integral = dtype is not None and np.dtype(dtype).kind in "iu"
+    return asarray(ops.elementwise("floor", samples) if is_integral else samples, dtype)
+
+
+@implements("ix_")
+def _ix(*args: Any) -> Any:
+    vectors = list(map(asarray, args))
+    if any(vector.ndim != 1 or vector.dtype.kind not in "iu" for vector in vectors):
+        refuse("ix_: only vectors of integers are supported")
+    return _meshgrid(*vectors, copy=False, sparse=True, indexing="ij")
 
 
 @implements("eye", creates=True)

@@ -28,9 +28,9 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
             raise ValueError(f"reshape: order must be 'C', 'F' or 'A', not {order!r}")
         if axes_in(order, a) != axes_in("C", a) or order == "F":
             return reshape(a.T, _listed(shape)[::-1], copy=copy).T
-    result = views.reshape(a.copy() if copy else a, shape)
+    result = views.reshape(ops.copy(a, None, axes_in("C", a)) if copy else a, shape)
     if copy is False and not views.share_storage(result, a):
-        raise ValueError(f"reshape: copy=False, but shape {a.shape} with strides {a.strides} needs a copy")
+        raise ValueError(f"reshape: copy=False, but shape {a.shape} with strides {a._strides} needs a copy")
     return result
 
 

@@ -178,9 +178,10 @@ def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduce("logsumexp", a, axis, keepdims)
 
 
-def _softmax(log: bool) -> Callable[..., Any]:
-    return lambda x, axis=None: ops.softmax(x, range(asarray(x).ndim) if axis is None else axis, log)
+def softmax(x: Any, axis: Any, log: bool) -> Any:
+    """The softmax, or its logarithm, over these axes or over all."""
+    return ops.softmax(x, range(asarray(x).ndim) if axis is None else axis, log)
 
 
-implements("softmax", "scipy.special")(_softmax(log=False))
-implements("log_softmax", "scipy.special")(_softmax(log=True))
+implements("softmax", "scipy.special")(lambda x, axis=None: softmax(x, axis, log=False))
+implements("log_softmax", "scipy.special")(lambda x, axis=None: softmax(x, axis, log=True))

@@ -23,6 +23,7 @@ IMPLEMENTATIONS: dict[str, dict[str, Callable[..., Any]]] = {}
 CREATORS: set[Callable[..., Any]] = set()
 """The implementations that are used even if no argument is a traced array."""
 
+_NUMBER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd")
 _IMPURE = frozenset(
     (
         "breakpoint compile eval exec globals id input __import__ from_dlpack frombuffer fromfile fromregex"
@@ -37,8 +38,9 @@ def _module_of(value: Any) -> str | None:
         return value.__name__
     if isinstance(value, types.FunctionType):
         module: str | None = value.__globals__.get("__name__")
-        # What a library's decorator returns has the library's globals, but the name of the user's module.
-        return module if is_library(value.__module__) else None
+        # What a library's decorator returns has the library's globals, but closes over a function of the user's.
+        is_decorator = not is_library(value.__module__) or (value.__closure__ and package_of(module) == "functools")
+        return None if is_decorator else module
     if isinstance(value, types.BuiltinFunctionType):
         return value.__module__ or _module_of(value.__self__)
     if isinstance(value, np.ufunc):
@@ -85,6 +87,34 @@ def stand_in(value: Any) -> Any:
     if callable(value) and takes_stand_ins and getattr(value, "__name__", "") not in _IMPURE:
         return REPLACEMENTS.get(value, value)
     return _proxy_for(value)
+
+
+class Converter(type):
+    """The class of a subclass that passes for one of NumPy's scalar types, and that can be called on traced values."""
+
+    def __call__(cls, value: Any = 0) -> Any:
+        if type(value) is Number:
+            return derive(cls.__mro__[1], value)
+        if _has_array([value]) or is_sequence(value):
+            return ops.copy(IMPLEMENTATIONS["numpy"]["asarray"](value, cls), scalar=True)
+        return cls.__mro__[1](value)
+
+    def __eq__(cls, other: object) -> Any:
+        return cls is other or cls.__mro__[1] == other
+
+    def __hash__(cls) -> int:
+        return hash(cls.__mro__[1])
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, cls.__mro__[1])
+
+
+@functools.lru_cache(maxsize=256)
+def converter(kind: type) -> type | None:
+    """What stands for `kind`, if it is a NumPy type of integers or floats."""
+    if kind not in _NUMBER_TYPES:
+        return None
+    return Converter(kind.__name__, (kind,), {"__module__": "numpy"})
 
 
 @functools.lru_cache(maxsize=4096)

@@ -235,7 +235,13 @@ class Globals(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         value = self.source.find(name)
         if value is MISSING:
-            value = self.outside.constant(vars(builtins)[name])
+            outside, names = self.outside, vars(builtins)
+            is_pythons = getattr(names[name], "__module__", None) == "builtins"
+            value = (
+                outside.constant(names[name])
+                if is_pythons
+                else outside.items_of(outside.script.constant(names), names)[name]
+            )
         self[name] = self.loaded[name] = value
         return value
 

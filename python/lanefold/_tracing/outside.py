@@ -46,8 +46,8 @@ class Outside:
         self._arrays: dict[int, tuple[int, Any]] = {}
         self.has_compared_objects = False
         """Whether `==` or `hash` has gone by an object's identity."""
-        self.repeats_an_array = False
-        """Whether one array was reached twice, and given two stand-ins."""
+        self.blurs_identity = False
+        """Whether `is` could give a wrong answer: one array, or one of NumPy's types, has two stand-ins."""
         self._numbers_read = 0
         self.models: list[Instance] = []
         self._alive: list[object] = []
@@ -93,6 +93,9 @@ class Outside:
         kind = type(value)
         if library.defines(value):
             return library.stand_in(value)
+        if kind is type and not self._history.compares_identity and (converter := library.converter(value)):
+            self.blurs_identity = True
+            return converter
         if is_value(value):
             return value
         if isinstance(value, Dispatcher):
@@ -131,7 +134,7 @@ class Outside:
         elif self._history.compares_identity:
             self.script.require_same(slot, self._arrays[id(array)][0])
         else:
-            self.repeats_an_array = True
+            self.blurs_identity = True
             return self._input(slot, array)
         return self._arrays[id(array)][1]
 

@@ -14,6 +14,7 @@ from lanefold._array import operand
 from lanefold._native import Array, Compiled, Options
 from lanefold._selection import Selection
 from lanefold._tracing.containers import Reference
+from lanefold._tracing.library import Converter
 from lanefold._tracing.number import Number
 from lanefold._tracing.objects import Instance
 from lanefold._tracing.proxy import is_proxy, model_of
@@ -76,7 +77,9 @@ class Results:
             if model.slot is None:
                 return self._constant(model.real)
             known.slot = model.slot
-        elif is_value(value):
+        elif kind is Converter:
+            return self._constant(value.__base__)
+        elif kind is not tuple and is_value(value):
             return self._constant(value)
         elif kind is tuple:
             return Recipe(None, *map(self._recipe, value))

@@ -63,7 +63,7 @@ class Specialiser:
             result = self._run(outside, args, kwargs, attempt.through_copy)
         except Exception as error:
             raise Abandoned(Specialisation(script, args, None)) from (graph.refusal or error)
-        if outside.repeats_an_array and self._history.compares_identity:
+        if outside.blurs_identity and self._history.compares_identity:
             return attempt
         try:
             regions = graph.overlaps()
@@ -117,17 +117,21 @@ def _require_quiet_errors(script: Script) -> None:
 
 
 def _pairs(result: Any, out: Any) -> list[tuple[Any, Any]]:
-    """Each result with its place in `out`, which is one array or a tuple of them."""
-    results, outs = (list(side) if isinstance(side, tuple | list) else [side] for side in (result, out))
-    if len(results) != len(outs):
-        raise ValueError(f"out: {len(outs)} arrays were given for {len(results)} results")
-    pairs = [(value, place) for value, place in zip(results, outs, strict=True)]
-    for value, place in pairs:
-        if not hasattr(place, "__setitem__") or not hasattr(place, "shape"):
-            raise TypeError(f"out: expected an array, not {place.__class__.__name__}")
-        if (shape := tuple(getattr(value, "shape", ()))) != tuple(place.shape):
-            raise ValueError(f"out: a result of shape {shape} does not fit shape {tuple(place.shape)}")
-    return pairs
+    """Each array of `result` with its place in `out`, which is nested as that is."""
+    if isinstance(result, dict) and isinstance(out, dict):
+        if set(result) != set(out):
+            raise ValueError(f"out: keys {list(out)} were given for results {list(result)}")
+        return [pair for key in result for pair in _pairs(result[key], out[key])]
+    if isinstance(out, tuple | list):
+        results = result if isinstance(result, tuple | list) else [result]
+        if len(results) != len(out):
+            raise ValueError(f"out: {len(out)} arrays were given for {len(results)} results")
+        return [pair for value, place in zip(results, out, strict=True) for pair in _pairs(value, place)]
+    if not hasattr(out, "__setitem__") or not hasattr(out, "shape") or isinstance(result, tuple | list | dict):
+        raise TypeError(f"out: a {out.__class__.__name__} cannot hold a {result.__class__.__name__}")
+    if (shape := tuple(getattr(result, "shape", ()))) != tuple(out.shape):
+        raise ValueError(f"out: a result of shape {shape} does not fit shape {tuple(out.shape)}")
+    return [(result, out)]
 
 
 def trace_delivery(result: Any, out: Any, through_copy: bool = False) -> Any:

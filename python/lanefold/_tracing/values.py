@@ -75,6 +75,13 @@ def is_plain_class(kind: type) -> bool:
         return True
     if not (issubclass(kind, enum.Enum) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))):
         return False
+    constants = (
+        [member.value for member in kind]
+        if issubclass(kind, enum.Enum)
+        else getattr(kind, "_field_defaults", {}).values()
+    )
+    if not all(map(is_value, constants)):
+        return False
     members = (member for base in kind.__mro__ for member in vars(base).values())
     functions = (getattr(member, "fget", None) or getattr(member, "__func__", member) for member in members)
     modules = {f.__globals__.get("__name__", "") for f in functions if isinstance(f, types.FunctionType)}
