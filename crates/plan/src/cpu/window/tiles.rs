@@ -6,7 +6,7 @@ use super::blocks::Blocks;
 use super::passes::{Method, Passes};
 use super::pooling::Pooling;
 use super::state::State;
-use crate::cpu::{GridAxis, TASK_WORK};
+use crate::cpu::{GridAxis, tasks_for};
 use crate::{Cpu, Sharding};
 
 /// A kernel has at least about this many tiles, if it has a task's work for each.
@@ -48,7 +48,7 @@ pub(super) fn choose(blocks: &Blocks<'_>, forced: Option<Vec<usize>>, sharding: 
     let (group, order) = (&pooling.group, &passes.order);
     let sources = group.volume(order.iter().map(|&axis| pooling.source_axis(axis)).collect());
     let merges: usize = pooling.dims.iter().map(|dim| dim.windows.size().ilog2() as usize + 1).sum();
-    let tasks = (group.work().saturating_add(sources.saturating_mul(merges)) / TASK_WORK).max(1);
+    let tasks = tasks_for(group.work().saturating_add(sources.saturating_mul(merges)));
     let mut tile = tiler.best(group.volume(order.iter().copied().collect()) / tasks.min(ENOUGH_TILES));
 
     // A single axis is both the rows and the columns.
