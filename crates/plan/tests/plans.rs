@@ -82,6 +82,11 @@ fn graphs_fuse_into_this_many_kernels() {
             Ok(vec![b.concat_exact(&parts, 1)?])
         }),
         ("stencil steps, which are never recomputed", 3, |b, x| Ok(vec![(0..3).try_fold(x, |x, _| neighbours(b, x))?])),
+        ("a write over the whole of a value", 1, |b, x| {
+            let powers = b.map(ScalarOp::Exp, &[x])?;
+            let normed = b.rms_norm(powers, None, Operand::Float(1e-6))?;
+            Ok(vec![b.assign_view(powers, &View::whole(&[96, 128]), Operand::Node(normed))?])
+        }),
         ("a barrier", 2, |b, x| {
             let powers = b.map(ScalarOp::Exp, &[x])?;
             let stored = b.barrier(powers)?;

@@ -1,7 +1,7 @@
 //! What fusion needs to know of each node's producers, found in one forward pass.
 
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
-use lanefold_graph::{Axes, DType, Destination, Graph, Layout, NodeId, Op};
+use lanefold_graph::{Affine, Axes, DType, Destination, Graph, Layout, Node, NodeId, Op};
 
 /// The reduction whose results a node is a same-sized function of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +44,13 @@ pub(super) struct Facts {
     pub orders: SecondaryMap<NodeId, Axes>,
 }
 
+/// The value that an update puts in place of the whole of its base, which it then does not need.
+pub(super) fn replacement(graph: &Graph, id: NodeId) -> Option<NodeId> {
+    let Node { op: Op::Update(map), operands, shape, .. } = &graph[id] else { return None };
+    let is_same = |(axis, index): (usize, &Affine)| shape[axis] == 1 || *index == Affine::axis(axis);
+    (graph[operands[1]].shape == *shape && map.iter().enumerate().all(is_same)).then_some(operands[1])
+}
+
 impl Facts {
     pub fn new(graph: &Graph) -> Self {
         let mut facts = Self { nodes: SecondaryMap::new(), rounded: graph.rounded(), orders: graph.memory_orders() };
@@ -53,9 +60,12 @@ impl Facts {
                 written[input] = Some(output.node);
             }
         }
-        for (id, node) in graph.nodes.iter().rev() {
+        let live = graph.live();
+        for (id, node) in graph.nodes.iter().rev().filter(|&(id, _)| live.contains(id)) {
             match node.op {
-                Op::Update(_) => facts.nodes[node.operands[0]].overwritten_at = Some(id),
+                Op::Update(_) if replacement(graph, id).is_none() => {
+                    facts.nodes[node.operands[0]].overwritten_at = Some(id)
+                }
                 Op::Input(input) => facts.nodes[id].overwritten_at = facts.nodes[id].overwritten_at.or(written[input]),
                 _ => {}
             }
@@ -67,6 +77,9 @@ impl Facts {
     }
 
     fn derive(&self, graph: &Graph, id: NodeId) -> NodeFacts {
+        if let Some(value) = replacement(graph, id) {
+            return NodeFacts { overwritten_at: self.nodes[id].overwritten_at, deadline: None, ..self.nodes[value] };
+        }
         let node = &graph[id];
         let mut facts = NodeFacts { overwritten_at: self.nodes[id].overwritten_at, ..NodeFacts::default() };
         for &operand in &node.operands {

@@ -18,7 +18,7 @@ use lanefold_graph::{Graph, IndexMap, Layout, NodeId, Op};
 
 use self::draft::{Draft, Filling, Slot, Step, Time};
 use self::expand::Purpose;
-use self::facts::{Facts, Upstream};
+use self::facts::{Facts, Upstream, replacement};
 use self::place::Place;
 use self::storage::{Overwrite, Request};
 use crate::{BufferId, Buffers, Group};
@@ -132,6 +132,11 @@ impl Fuser<'_> {
         let node = &self.graph[id];
         if matches!(node.op, Op::Input(_)) || self.uses[id].is_empty() && self.requests[id].is_empty() {
             return;
+        }
+        if let Some(value) = replacement(self.graph, id) {
+            let (uses, requests) = (std::mem::take(&mut self.uses[id]), std::mem::take(&mut self.requests[id]));
+            self.uses[value].extend(uses);
+            return self.requests[value].extend(requests);
         }
         let mut uses = self.take_uses(id);
         let mut requests = std::mem::take(&mut self.requests[id]);
