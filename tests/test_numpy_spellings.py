@@ -95,7 +95,7 @@ CREATION = [
         np.array(i, ndmin=2),
     ),
     lambda x, m, i: (np.meshgrid(i, m[0, :4]), np.meshgrid(i, i, indexing="ij", sparse=True), np.indices((2, 3))),
-    lambda x, m, i: (np.hanning(6) * m, np.mgrid[0:4, 0:6][1] + m, np.cumsum(np.arange(6)) + i, m[np.triu_indices(3)]),
+    lambda x, m, i: (np.hanning(6) * m, np.mgrid[0:4, 0:6][1] + m, np.arange(6).cumsum() + i, m[np.triu_indices(3)]),
     lambda x, m, i: (
         np.fromfunction(lambda a, b: a * b, (4, 6)) * m,
         [m[k] for k in np.arange(3)],

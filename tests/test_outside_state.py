@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import logging
 import math
 import operator
 import os
@@ -268,6 +269,27 @@ def through_builtins_and_enums(change):
     yield
     table.ROW.value[0] = 5.0
     yield
+
+
+def through_classes_that_seem_plain(change):
+    class Point(Pair):
+        gain = 1
+
+    class Failure(Exception):
+        gain = 1
+
+    class Box:
+        def gain(self):
+            return SCALE
+
+    level = enum.Enum("Level", "LOW").LOW
+    level.gain, point, box = 1, Point(1, 2), Box
+    logger = logging.getLogger("lanefold.tests")
+    quiet = np.errstate(all="ignore")(scaled)
+    yield lambda x: quiet(x) * point.gain + Failure.gain * x + level.gain + box().gain() + logger.level
+    for holder, name in [(Point, "gain"), (Failure, "gain"), (level, "gain"), (logger, "level"), (THIS, "SCALE")]:
+        change(holder, name, 5)
+        yield
 
 
 def through_a_cached_function(change):

@@ -124,7 +124,7 @@ def test_a_write_is_in_place_and_bumps_the_version():
 
 
 def test_a_module_is_followed_and_stays_current():
-    model = torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.GELU(), torch.nn.LayerNorm(5))
+    model = torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.GELU(), torch.nn.ReLU(), torch.nn.LayerNorm(5))
     (jitted, traces), x = counting(lambda x: model(x)), tensor(4, 6)
     with torch.no_grad():
         for _ in range(2):

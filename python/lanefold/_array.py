@@ -16,7 +16,7 @@ import numpy as np
 from lanefold._native import Array, Memory, ops, views
 from lanefold._selection import Selection
 from lanefold._subscripts import Subscript, is_basic
-from lanefold._tracing.library import IMPLEMENTATIONS, call_library, invoke, is_sequence
+from lanefold._tracing.library import IMPLEMENTATIONS, call_library, call_on_constants, invoke, is_sequence
 from lanefold._tracing.number import Number, derive, is_constant_number
 from lanefold._tracing.objects import apparent_type
 from lanefold._tracing.trace import current, graph, refuse
@@ -136,6 +136,12 @@ class Traced(Array):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._real_type, name):
             raise AttributeError(f"{self._real_type.__name__!r} object has no attribute {name!r}")
+        if (
+            self._real_type is np.ndarray
+            and callable(method := getattr(np.ndarray, name))
+            and graph().is_constant(self)
+        ):
+            return lambda *args, **kwargs: call_on_constants(method, (self, *args), kwargs)
         refuse(f"{name}: this attribute of an array is not supported", "Use the operations that docs/python.md lists")
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

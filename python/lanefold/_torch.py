@@ -16,7 +16,7 @@ from lanefold._functions import pooling
 from lanefold._native import Array, Memory, ops, views
 from lanefold._numpy.manipulation import cut
 from lanefold._numpy.table import implements
-from lanefold._tracing.library import call_library
+from lanefold._tracing.library import call_library, invoke
 from lanefold._tracing.number import Number
 from lanefold._tracing.trace import current, refuse
 
@@ -174,12 +174,15 @@ def _function(name: str, function: Callable[..., Any], modules: tuple[str, ...] 
     """Enters `function` under this name, in PyTorch's modules and as the method, with its in-place form."""
 
     def in_place(self: Any, *args: Any, **kwargs: Any) -> Any:
-        views.store(name, self, function(self, *args, **kwargs))
+        views.store(name, self, invoke(name, function, (self, *args), kwargs))
         return self
 
     for module in filter(lambda module: hasattr(sys.modules[module], name), modules):
         implements(name, module)(function)
-    for method, body in {name: function, f"{name}_": in_place}.items():
+    for method, body in {
+        name: lambda *args, **kwargs: invoke(name, function, args, kwargs),
+        f"{name}_": in_place,
+    }.items():
         if hasattr(torch.Tensor, method) and not (body is in_place and name in _VIEWS):
             setattr(TensorTracer, method, body)
 
@@ -341,6 +344,10 @@ def _arange(start: int, end: int | None = None, step: int = 1, *, dtype: Any = N
     return ops.as_tensor(ops.arange(bounds, dtype))
 
 
+def _activation(name: str) -> Callable[..., Any]:
+    return lambda input, inplace=False: input.copy_(_elementwise(name, input)) if inplace else _elementwise(name, input)
+
+
 def _gelu(input: Any, approximate: str = "none") -> Any:
     return _elementwise({"none": "gelu", "tanh": "gelu_tanh"}[approximate], input)
 
@@ -389,6 +396,8 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 _FUNCTIONAL: dict[str, Callable[..., Any]] = {
     "gelu": _gelu,
+    "relu": _activation("relu"),
+    "silu": _activation("silu"),
     "linear": lambda input, weight, bias=None: input @ weight.T if bias is None else input @ weight.T + bias,
     "layer_norm": lambda input, normalized_shape, weight=None, bias=None, eps=1e-5: _normalise(
         input, normalized_shape, weight, bias, eps, True

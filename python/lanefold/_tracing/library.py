@@ -23,6 +23,7 @@ IMPLEMENTATIONS: dict[str, dict[str, Callable[..., Any]]] = {}
 CREATORS: set[Callable[..., Any]] = set()
 """The implementations that are used even if no argument is a traced array."""
 
+_NUMPYS_NAMES = frozenset(np.__all__)
 _NUMBER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd")
 _IMPURE = frozenset(
     (
@@ -63,7 +64,10 @@ class Library(Model):
         self.kind = type(real)
 
     def get(self, name: str) -> Any:
-        return current().constant(getattr(self.real, name))
+        value = getattr(self.real, name)
+        if self.real is np and name not in _NUMPYS_NAMES and not defines(value):
+            refuse(f"jit: `np.{name}` is not NumPy's own, and cannot be tracked", "Keep it in a module of yours")
+        return current().constant(value)
 
     def special(self, name: str) -> Callable[..., Any]:
         if name == "__call__":
@@ -77,7 +81,7 @@ class Library(Model):
         if self.real is np.r_ and _has_array(parts) and not {slice, str} & set(map(type, parts)):
             dtype = ops.result_type(list(parts))
             return ops.join("concat", [IMPLEMENTATIONS["numpy"]["atleast_1d"](ops.copy(x, dtype)) for x in parts], 0)
-        return _call_on_constants(self.real.__getitem__, (key,), {})
+        return call_on_constants(self.real.__getitem__, (key,), {})
 
 
 def stand_in(value: Any) -> Any:
@@ -148,7 +152,7 @@ def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         result = derive(functools.partial(function, **kwargs) if kwargs else function, *args)
         if result is not MISSING:
             return result
-    return _call_on_constants(function, args, kwargs)
+    return call_on_constants(function, args, kwargs)
 
 
 def invoke(name: str, implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -172,7 +176,7 @@ def _has_array(values: Any) -> bool:
     return any(hasattr(type(value), "_dtype") or (is_sequence(value) and _has_array(value)) for value in values)
 
 
-def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Runs the function now, if all that it is given is the same on every call."""
     from lanefold._array import literal, operand
 

@@ -20,6 +20,7 @@ from lanefold._tracing.proxy import is_proxy, model_of
 from lanefold._tracing.trace import Trace, refuse
 from lanefold._tracing.values import is_library, is_plain_class, is_value
 
+_ERRSTATE_WRAPPER = np.errstate()(id).__code__
 _CACHED_FUNCTION = type(functools.cache(id))
 
 
@@ -71,6 +72,10 @@ class Outside:
             return self._tuple(slot, value, arguments)
         if is_value(value):
             script.require_equal(slot, value)
+            if kind is type and issubclass(value, BaseException) and not is_library(value.__module__):
+                self._require_unchanged(value)
+            elif kind.__module__ == "logging":
+                script.require_equal(script.attribute(slot, "level"), value.level)
             return value
         if kind is types.MethodType:
             script.require_type(slot, kind)
@@ -100,6 +105,10 @@ class Outside:
             return value
         if isinstance(value, Dispatcher):
             return value._inlined(self.constant(value.__wrapped__))
+        if kind is types.FunctionType and value.__code__ is _ERRSTATE_WRAPPER:
+            cells = dict(zip(_ERRSTATE_WRAPPER.co_freevars, value.__closure__, strict=True))
+            if cells["self"].cell_contents(has_quiet_errors)():
+                return self.constant(value.__wrapped__)
         if kind in NATIVE_METHODS:
             return functools.partial(_call_native_method, value)
         if kind is _CACHED_FUNCTION:
@@ -112,6 +121,14 @@ class Outside:
             return lambda *args, **kwargs: refuse_native(value.__qualname__, module)
         model = Function if kind is types.FunctionType else Class if isinstance(value, type) else Module
         return model(self, kind, slot, value).proxy
+
+    def _require_unchanged(self, kind: type) -> None:
+        """`raise` and `except` need the real class, so what it holds is checked whether or not it is read."""
+        for name in set(dir(kind)) - set(dir(Exception)):
+            if not name.startswith("__") and not callable(member := getattr(kind, name)):
+                if not is_value(member) and not hasattr(member, "__get__"):
+                    refuse(f"jit: `{name}` of the exception class {kind.__name__} cannot be tracked")
+                self.script.require_equal(self.script.attribute(self.script.constant(kind), name), member)
 
     def _has_changed(self, value: object) -> bool:
         """Whether an outside number seems to be a counter or the like. The others make better code as constants."""
@@ -262,6 +279,11 @@ class Outside:
         namespaces: list[MutableMapping[str, Any]] = [*self._globals.values(), *map(vars, self._globals.values())]
         for namespace in (*namespaces, *map(vars, self.models), vars(self.trace), vars(self)):
             namespace.clear()
+
+
+def has_quiet_errors() -> bool:
+    """Whether NumPy is set to do no more about floating-point errors than warn."""
+    return all(action in ("ignore", "warn") for action in np.geterr().values())
 
 
 def _has_identity(value: object) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from lanefold._native import Array, Graph, Options, Regions, Script, Specialisation, UnsupportedError, ops, views
-from lanefold._tracing.outside import History, Outside
+from lanefold._tracing.outside import History, Outside, has_quiet_errors
 from lanefold._tracing.results import Results
 from lanefold._tracing.trace import ACTIVE, Trace, current, refuse
 
@@ -96,11 +96,6 @@ class Specialiser:
         if outside.trace.graph.refusal:
             raise outside.trace.graph.refusal
         return result
-
-
-def has_quiet_errors() -> bool:
-    """Whether NumPy is set to do no more about floating-point errors than warn."""
-    return all(action in ("ignore", "warn") for action in np.geterr().values())
 
 
 def _has_loud_errors() -> bool:

@@ -14,7 +14,7 @@ _IMMUTABLE = frozenset(
 )
 _IMMUTABLE_NAMES = frozenset(
     {"numpy.finfo", "numpy.iinfo", "torch.dtype", "torch.device", "torch.finfo", "torch.iinfo", "torch.memory_format"}
-    | {"decimal.Decimal", "fractions.Fraction", "re.Pattern", "types.GenericAlias", "types.UnionType"}
+    | {"decimal.Decimal", "fractions.Fraction", "re.Pattern", "types.UnionType"}
     | {"logging.Logger", "logging.RootLogger", "operator.itemgetter"}
 )
 
@@ -60,9 +60,11 @@ def is_value(value: object) -> bool:
         return is_plain_class(value)  # type: ignore[arg-type]
     if issubclass(kind, enum.Enum):
         return is_plain_class(kind)
-    is_scalar = issubclass(kind, np.generic) and not issubclass(kind, np.void)
-    is_known = kind.__module__ == "typing" or f"{kind.__module__}.{kind.__name__}" in _IMMUTABLE_NAMES
-    return is_scalar or is_known or issubclass(kind, np.dtype)
+    if kind.__module__ == "typing" or kind is types.GenericAlias:
+        return is_value((getattr(value, "__origin__", None), getattr(value, "__args__", ())))
+    if issubclass(kind, np.generic | np.dtype):
+        return not issubclass(kind, np.void) and is_library(kind.__module__)
+    return f"{kind.__module__}.{kind.__name__}" in _IMMUTABLE_NAMES
 
 
 def is_plain_class(kind: type) -> bool:
@@ -75,12 +77,15 @@ def is_plain_class(kind: type) -> bool:
         return True
     if not (issubclass(kind, enum.Enum) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))):
         return False
-    constants = (
-        [member.value for member in kind]
-        if issubclass(kind, enum.Enum)
-        else getattr(kind, "_field_defaults", {}).values()
-    )
-    if not all(map(is_value, constants)):
+    if issubclass(kind, enum.Enum):
+        constants = [member.value for member in kind]
+        own_names = [name for member in kind for name in vars(member)]
+    else:
+        constants = list(getattr(kind, "_field_defaults", {}).values())
+        own_names = [
+            name for base in kind.__mro__[:-2] for name in vars(base) if name not in getattr(kind, "_fields", ())
+        ]
+    if not all(map(is_value, constants)) or not all(name.startswith("_") for name in own_names):
         return False
     members = (member for base in kind.__mro__ for member in vars(base).values())
     functions = (getattr(member, "fget", None) or getattr(member, "__func__", member) for member in members)
