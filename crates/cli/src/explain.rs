@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::call::{Call, CallArgs};
@@ -30,8 +30,12 @@ enum Stage {
     Graph,
     /// The kernel IR
     Kernel,
-    /// Assembly or PTX
+    /// Assembly, PTX, or the program of a tile array's first core
     Code,
+    /// A picture of a tile array's cores, shards, halos and memory
+    Svg,
+    /// A tile array's sharding and slices, as Python for ttnn
+    Ttnn,
 }
 
 pub fn explain(args: &ExplainArgs, settings: &Settings) -> Result<Status> {
@@ -51,6 +55,8 @@ pub fn explain(args: &ExplainArgs, settings: &Settings) -> Result<Status> {
             Stage::Graph => call.lowered.graph.to_string(),
             Stage::Kernel => explanation()?.kernel_ir(),
             Stage::Code => explanation()?.code(),
+            Stage::Svg => explanation()?.svg()?,
+            Stage::Ttnn => explanation()?.ttnn()?,
         };
         if settings.json {
             let stage = format!("{:?}", args.emit).to_lowercase();
@@ -58,7 +64,9 @@ pub fn explain(args: &ExplainArgs, settings: &Settings) -> Result<Status> {
             (entry["function"], entry["inputs"]) = (json!(function.name), json!(call.shapes()));
             entries.push(entry);
         } else if functions.len() > 1 {
-            print(format_args!("// {heading}\n{}\n", text.trim_end()))?;
+            ensure!(args.emit != Stage::Svg, "explain: a picture shows one function; choose it with --function");
+            let comment = if args.emit == Stage::Ttnn { "#" } else { "//" };
+            print(format_args!("{comment} {heading}\n{}\n", text.trim_end()))?;
         } else {
             print(text.trim_end())?;
         }

@@ -24,7 +24,10 @@ pub fn list(settings: &Settings) -> Result<Status> {
     let width = targets.iter().map(|target| target.name().len()).max().unwrap_or(0);
     for target in &targets {
         let details = match target.limits() {
-            Ok(limits) => limits.iter().fold("runs here   ".into(), |line, (name, it)| format!("{line} {name}={it}")),
+            Ok(limits) => {
+                let how = if matches!(target, Target::TileArray(_)) { "simulated   " } else { "runs here   " };
+                limits.iter().fold(how.into(), |line, (name, it)| format!("{line} {name}={it}"))
+            }
             Err(error) => format!("unavailable  {}", error.message.trim_start_matches("target: ")),
         };
         print(format_args!("{:width$}  {details}", target.name()))?;

@@ -35,8 +35,10 @@ pub struct KernelReport {
     pub steps: Vec<String>,
     /// Its kernel IR.
     pub ir: String,
-    /// Its assembly or PTX.
+    /// Its assembly or PTX, or the program of a tile array's first core.
     pub code: String,
+    /// On a tile array, its shards, memory map and estimated time.
+    pub tile_array: Option<crate::tiles::Report>,
 }
 
 impl KernelReport {
@@ -69,6 +71,7 @@ impl KernelReport {
             steps: Vec::new(),
             ir: String::new(),
             code: String::new(),
+            tile_array: None,
         }
     }
 
@@ -76,7 +79,7 @@ impl KernelReport {
         let choices = || self.choices.0.iter();
         let schedule: Map<String, Value> = choices().map(|choice| (choice.key.into(), json!(choice.value))).collect();
         let reasons: Map<String, Value> = choices().map(|choice| (choice.key.into(), json!(choice.reason))).collect();
-        json!({
+        let mut entry = json!({
             "kind": self.kind,
             "axes": self.axes.iter().map(|(extent, role)| json!({"extent": extent, "role": role})).collect::<Value>(),
             "bytes_read": self.bytes_read,
@@ -85,7 +88,11 @@ impl KernelReport {
             "schedule": schedule,
             "reasons": reasons,
             "steps": self.steps,
-        })
+        });
+        if let Some(report) = &self.tile_array {
+            entry["tile_array"] = json!(report);
+        }
+        entry
     }
 }
 

@@ -9,6 +9,7 @@ mod explain;
 pub mod limits;
 mod program;
 mod target;
+pub mod tiles;
 
 pub use api::*;
 pub use cpu::warm_up;

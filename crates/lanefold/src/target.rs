@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use lanefold_graph::{Error, ErrorKind, Graph, Result};
 use lanefold_plan::Schedule;
@@ -9,6 +10,7 @@ use lanefold_plan::Schedule;
 use crate::cpu::CpuTarget;
 use crate::cuda::CudaTarget;
 use crate::program::Runnable;
+use crate::tiles::Chip;
 
 /// What a program is compiled for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,6 +29,8 @@ pub enum Target {
     Cuda,
     /// `cuda:emulated`: the same PTX, planned for an H100, run on the CPU with race and bounds checks.
     CudaEmulated,
+    /// `npu1`, `npu4`, `wormhole`, `blackhole` or the path of a `.toml` description: a simulator of that tile array.
+    TileArray(Arc<Chip>),
 }
 
 /// One family of machines: all that the rest of the crate knows of a target.
@@ -39,9 +43,11 @@ pub(crate) trait Backend {
 }
 
 impl Target {
+    const NATIVE: [Self; 6] = [Self::Cpu, Self::Avx512, Self::Avx2, Self::Portable, Self::Cuda, Self::CudaEmulated];
+
     /// Every built-in target, whether or not it runs here.
     pub fn all() -> Vec<Self> {
-        vec![Self::Cpu, Self::Avx512, Self::Avx2, Self::Portable, Self::Cuda, Self::CudaEmulated]
+        Self::NATIVE.into_iter().chain(Chip::built_in().iter().cloned().map(Self::TileArray)).collect()
     }
 
     /// The name that users write.
@@ -53,6 +59,7 @@ impl Target {
             Self::Portable => "cpu:portable",
             Self::Cuda => "cuda",
             Self::CudaEmulated => "cuda:emulated",
+            Self::TileArray(chip) => &chip.name,
         }
     }
 
@@ -65,6 +72,7 @@ impl Target {
         Ok(match self {
             Self::Cuda => Box::new(CudaTarget::current()?),
             Self::CudaEmulated => Box::new(CudaTarget::EMULATED),
+            Self::TileArray(chip) => Box::new(chip.clone()),
             _ => Box::new(CpuTarget::new(self)?),
         })
     }
@@ -85,9 +93,17 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::all().into_iter().find(|target| target.name() == name).ok_or_else(|| {
+        if name.ends_with(".toml") {
+            return Ok(Self::TileArray(Arc::new(Chip::read(name.as_ref())?)));
+        }
+        // The chips' descriptions are parsed only for a name that may be one of theirs.
+        let native = Self::NATIVE.into_iter().find(|target| target.name() == name);
+        native.or_else(|| Self::all().into_iter().find(|target| target.name() == name)).ok_or_else(|| {
             let known: Vec<String> = Self::all().iter().map(Self::to_string).collect();
-            Error::new(ErrorKind::Target, format!("target: {name:?} is not one of {}", known.join(", ")))
+            Error::new(
+                ErrorKind::Target,
+                format!("target: {name:?} is not one of {}, or a .toml file", known.join(", ")),
+            )
         })
     }
 }

@@ -106,8 +106,14 @@ impl Tiling {
         let along = |axis: usize| {
             let (Range { mut start, end }, tile) = (region[axis].clone(), tile[axis]);
             let inside = cuts[axis].iter().copied().filter(|cut| (region[axis].start + 1..end).contains(cut));
-            let segments: SmallVec<_> = inside.chain([end]).map(|cut| std::mem::replace(&mut start, cut)..cut).collect();
-            AxisTiles { axis, tile, count: segments.iter().map(|it: &Range<_>| it.len().div_ceil(tile)).sum(), segments }
+            let segments: SmallVec<_> =
+                inside.chain([end]).map(|cut| std::mem::replace(&mut start, cut)..cut).collect();
+            AxisTiles {
+                axis,
+                tile,
+                count: segments.iter().map(|it: &Range<_>| it.len().div_ceil(tile)).sum(),
+                segments,
+            }
         };
         Self(axes.iter().map(along).collect())
     }

@@ -52,7 +52,6 @@ pub struct Loops {
 #[derive(Clone, Copy, Debug)]
 pub struct Code {
     pub width: usize,
-    pub unroll: usize,
     pub bytes: usize,
     /// What the code needs.
     pub stack_used: usize,
@@ -113,7 +112,7 @@ impl Loops {
         let spilled = self.live.saturating_mul(registers).saturating_mul(unroll).saturating_sub(chip.vector.registers);
         let stack_used = spilled.saturating_mul(chip.vector.bytes).saturating_add(chip.program.frame_bytes);
         let stack_bytes = stack_used.max(chip.program.stack_bytes);
-        Code { width, unroll, bytes: bytes.saturating_add(chip.program.runtime_bytes), stack_used, stack_bytes }
+        Code { width, bytes: bytes.saturating_add(chip.program.runtime_bytes), stack_used, stack_bytes }
     }
 
     /// The legal width nearest to a full register whose code fits, or else the narrowest.
@@ -139,7 +138,9 @@ impl Loops {
         if !legal.contains(&width) {
             let size = plain.check(chip).map_or_else(
                 |excess| excess.to_string(),
-                |()| format!("needs an estimated {} of the {} bytes of program memory", plain.bytes, chip.program.bytes),
+                |()| {
+                    format!("needs an estimated {} of the {} bytes of program memory", plain.bytes, chip.program.bytes)
+                },
             );
             let why = format!("is not one of the legal widths, {legal:?}, so it becomes scalar code that {size}");
             return Err(Overrides::refuse("vector_width", width, why, natural));

@@ -99,7 +99,11 @@ impl Pattern {
         fn walk([a, b]: [&[Dim]; 2], [mut x, mut y]: [i64; 2], visit: &mut impl FnMut(i64, i64)) {
             let ([inner_a @ .., a], [inner_b @ .., b]) = (a, b) else { return visit(x, y) };
             for _ in 0..a.count {
-                if inner_a.is_empty() { visit(x, y) } else { walk([inner_a, inner_b], [x, y], visit) }
+                if inner_a.is_empty() {
+                    visit(x, y)
+                } else {
+                    walk([inner_a, inner_b], [x, y], visit)
+                }
                 (x, y) = (x + a.stride, y + b.stride);
             }
         }

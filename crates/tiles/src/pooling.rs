@@ -81,7 +81,9 @@ impl Pooling {
             let padded = (windows.sources + 2 * before).max((reached.end - reached.start) as usize);
             Position { result, source: dim.map_or(result, |dim| dim.source), windows, before, padded, pitch: 1 }
         };
-        let order = (passing - AxisSet::of(channel)).iter().chain(group.axes_of(Role::Kept).iter().filter(|&axis| !passing.contains(axis)));
+        let order = (passing - AxisSet::of(channel))
+            .iter()
+            .chain(group.axes_of(Role::Kept).iter().filter(|&axis| !passing.contains(axis)));
         let mut positions: Vec<Position> = order.map(position).collect();
         for at in (1..positions.len()).rev() {
             positions[at - 1].pitch = positions[at].pitch.saturating_mul(positions[at].padded);
@@ -231,7 +233,11 @@ impl Pooling {
         let axes = self.dims.iter().map(|dim| dim.source).collect();
         let reduction = Reduction { combine: Combine::Merge(self.reducer), axes };
         if !self.reducer.gives_positions() {
-            return exprs.add(Kind::Reduce { reduction, component: 0 }, &[element], self.group.exprs[self.window].dtype);
+            return exprs.add(
+                Kind::Reduce { reduction, component: 0 },
+                &[element],
+                self.group.exprs[self.window].dtype,
+            );
         }
         let number = |exprs: &mut Exprs, value: i64| exprs.constant(Scalar::from_i64(DType::I64, value));
         let (zero, bias, mask) = (number(exprs, 0), number(exprs, POSITION_BIAS), number(exprs, POSITION_BIAS - 1));
@@ -251,7 +257,8 @@ impl Pooling {
         // The least rank wins a tie. As in PyTorch, that is the first of equal numbers and the last of several NaNs.
         let mut rank = exprs.add(Kind::Index(position), &[], DType::I64);
         if exprs[element].dtype.is_float() {
-            let (is_nan, reversed) = (exprs.map(Ne, &[element, element], DType::Bool), exprs.map(Not, &[rank], DType::I64));
+            let (is_nan, reversed) =
+                (exprs.map(Ne, &[element, element], DType::Bool), exprs.map(Not, &[rank], DType::I64));
             rank = exprs.map(Select, &[is_nan, reversed, rank], DType::I64);
         }
         rank = exprs.map(Sub, &[rank, bias], DType::I64);
@@ -324,7 +331,9 @@ fn separate_channels(group: &mut Group, graph: &Graph) {
     for id in old.needed(group.stores.iter().map(|store| store.value), |_| false) {
         let mut kind = old[id].kind.clone();
         match &mut kind {
-            Kind::Index(function) | Kind::Load(Access { address: function, .. }) => *function = function.compose(&indices),
+            Kind::Index(function) | Kind::Load(Access { address: function, .. }) => {
+                *function = function.compose(&indices)
+            }
             Kind::Cut { axis, .. } => *axis = renumber(*axis),
             Kind::Window(_, dims) => {
                 dims.iter_mut().for_each(|dim| (dim.result, dim.source) = (renumber(dim.result), renumber(dim.source)));

@@ -36,13 +36,30 @@ pub enum Instruction {
     Fetch(Transfer),
     Put(Transfer),
     /// Reads an element of this many `bytes` for each 64-bit offset into `tensor` that `addresses` holds.
-    Gather { tensor: BufferId, addresses: Span, to: Span, bytes: usize },
+    Gather {
+        tensor: BufferId,
+        addresses: Span,
+        to: Span,
+        bytes: usize,
+    },
     /// Waits until the other core receives.
-    Send { core: usize, from: Span },
+    Send {
+        core: usize,
+        from: Span,
+    },
     /// Waits until the other core sends.
-    Receive { core: usize, to: Span },
-    Copy { from: Span, to: Span },
-    Fill { to: Span, value: Scalar },
+    Receive {
+        core: usize,
+        to: Span,
+    },
+    Copy {
+        from: Span,
+        to: Span,
+    },
+    Fill {
+        to: Span,
+        value: Scalar,
+    },
     Compute {
         step: Arc<Step>,
         /// The buffer and offset of each of the step's operands.
@@ -93,7 +110,11 @@ impl Display for Span {
 impl Display for Transfer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}{} on channel {}, ", self.tensor, self.dram, self.channel)?;
-        if self.is_packed { f.write_str("packed by the host") } else { write!(f, "descriptors: {}", self.dram.descriptors()) }
+        if self.is_packed {
+            f.write_str("packed by the host")
+        } else {
+            write!(f, "descriptors: {}", self.dram.descriptors())
+        }
     }
 }
 

@@ -93,7 +93,8 @@ impl Demand {
         let pattern = pattern.at(access.address.offset).within(dma.dram, dma.word_bytes);
         let stays_aligned = |&(axis, stride): &(usize, i64)| {
             let is_multiple = |count: usize, of: usize| (count as i64 * stride) % of as i64 == 0;
-            tile[axis] >= extents[axis] || is_multiple(tile[axis], alignment) && is_multiple(extents[axis], dma.word_bytes)
+            tile[axis] >= extents[axis]
+                || is_multiple(tile[axis], alignment) && is_multiple(extents[axis], dma.word_bytes)
         };
         let is_packed = needs_packing(chip, &pattern, alignment) || !access.address.terms().iter().all(stays_aligned);
         let transfer_bytes = pattern.dims.iter().fold(pattern.run as f64, |bytes, dim| bytes * dim.count as f64);

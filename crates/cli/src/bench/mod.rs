@@ -2,6 +2,7 @@
 
 mod chart;
 mod device;
+mod estimate;
 mod record;
 
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use lanefold::{DType, Graph, Program, Target, pool};
 use lanefold_graph::Op;
 use serde_json::json;
 
+use self::estimate::Estimated;
 use self::record::{Measurement, Record};
 use crate::call::{Call, CallArgs};
 use crate::check::verify;
@@ -54,6 +56,14 @@ pub struct BenchArgs {
 pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
     let (options, source) = (settings.options()?, Source::read(&args.file)?);
     let duration = Duration::try_from_secs_f64(args.time).with_context(|| format!("--time={}", args.time))?;
+    let is_simulated = matches!(options.target, Target::TileArray(_));
+    let needs_timing = args.cold || args.save.is_some() || args.compare.is_some() || args.roofline.is_some();
+    ensure!(
+        !(is_simulated && needs_timing),
+        "bench: --cold, --save, --compare and --roofline need measurements, and {} is only estimated",
+        options.target
+    );
+    let mut estimates = Vec::new();
     let saved = args.compare.as_deref().map(Record::read).transpose()?;
     let mut record = Record { target: options.target.to_string(), threads: pool().threads(), results: Vec::new() };
     let mut failures = Vec::new();
@@ -68,6 +78,14 @@ pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
         }
         if !findings.is_right() {
             failures.push(report);
+            continue;
+        }
+        if is_simulated {
+            let estimated = Estimated::new(&call, &program)?;
+            if !settings.json {
+                print(&estimated)?;
+            }
+            estimates.push(estimated);
             continue;
         }
         let mut measurement = measure(&call, &program, args.cold, duration, settings.seed)?;
@@ -90,6 +108,9 @@ pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
     if settings.json {
         let mut summary = json!(record);
         summary["failures"] = json!(failures);
+        if is_simulated {
+            summary["estimates"] = json!(estimates);
+        }
         print(summary)?;
     }
     Ok(Status::of(failures.is_empty()))

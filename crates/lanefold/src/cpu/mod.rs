@@ -27,7 +27,14 @@ impl Backend for CpuTarget {
     }
 
     fn compile(&self, graph: &Graph, schedule: &Schedule) -> Result<Box<dyn Runnable>> {
-        let Fused { groups, mut buffers, outputs } = fuse(graph, Cpu::FUSION_LIMITS);
+        self.compile_fused(fuse(graph, Cpu::FUSION_LIMITS), schedule)
+    }
+}
+
+impl CpuTarget {
+    /// Schedules the groups of `fused`, and makes their code.
+    pub(crate) fn compile_fused(self, fused: Fused, schedule: &Schedule) -> Result<Box<dyn Runnable>> {
+        let Fused { groups, mut buffers, outputs } = fused;
         let work = groups.iter().map(Group::work).fold(0, usize::saturating_add);
         let mut steps = Vec::new();
         for kernel in self.schedule(groups, schedule, &mut buffers)? {
@@ -37,11 +44,9 @@ impl Backend for CpuTarget {
                 steps.push(Step::new(code, lowered.pointers, lowered.parameters, tasks, launch.scratch_bytes));
             }
         }
-        Ok(Box::new(CpuProgram::new(*self, steps, buffers, outputs, work)))
+        Ok(Box::new(CpuProgram::new(self, steps, buffers, outputs, work)))
     }
-}
 
-impl CpuTarget {
     fn schedule(self, groups: Vec<Group>, schedule: &Schedule, buffers: &mut Buffers) -> Result<Vec<cpu::Kernel>> {
         let machine = self.description();
         schedule.apply(

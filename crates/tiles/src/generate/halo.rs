@@ -26,7 +26,13 @@ struct Slice<'a> {
     columns: usize,
 }
 
-pub fn programs(chip: &Chip, plan: &Candidate<Work>, pooled: &Pooled, slice: usize, steps: &mut Steps) -> Vec<Vec<Instruction>> {
+pub fn programs(
+    chip: &Chip,
+    plan: &Candidate<Work>,
+    pooled: &Pooled,
+    slice: usize,
+    steps: &mut Steps,
+) -> Vec<Vec<Instruction>> {
     let holding = |core| pooled.shards.holding(&pooled.pooling, plan.grid, core, slice);
     let holdings: Vec<Holding> = (0..plan.grid.cores()).map(holding).collect();
     let mut programs = vec![Vec::new(); holdings.len()];
@@ -50,7 +56,13 @@ pub fn programs(chip: &Chip, plan: &Candidate<Work>, pooled: &Pooled, slice: usi
 
 impl Slice<'_> {
     /// The boxes of `nest` that cover these sticks and channels, where each position is the nest's `axis`.
-    fn regions(&self, nest: &Nest, axis: fn(&Position) -> usize, sticks: &Range<usize>, channels: &Range<usize>) -> Vec<Region> {
+    fn regions(
+        &self,
+        nest: &Nest,
+        axis: fn(&Position) -> usize,
+        sticks: &Range<usize>,
+        channels: &Range<usize>,
+    ) -> Vec<Region> {
         let pooling = &self.pooled.pooling;
         let region = |along: Region| {
             let mut region = nest.whole();
@@ -114,21 +126,30 @@ impl Slice<'_> {
         let (mut in_halo, mut in_source): (Affine, Affine) = (layout(&padded), layout(&sources));
         let image: Region = pooling.positions.iter().map(|it| it.before..it.before + it.windows.sources).collect();
         (in_halo.offset, in_source.offset) = (-((halo.start * pitch) as i64), -at_origin(&in_source, &image));
-        let span = |buffer, pattern: Pattern, offset| Span { buffer, pattern: pattern.at(offset).within(dma.core, dma.word_bytes) };
+        let span = |buffer, pattern: Pattern, offset| Span {
+            buffer,
+            pattern: pattern.at(offset).within(dma.core, dma.word_bytes),
+        };
 
         let value: Scalar = pooling.reducer.identity(pooling.dtype);
         let wanted = covering(halo.clone(), &padded);
         for region in &wanted {
-            for padding in intersection(region, &image).map_or_else(|| vec![region.clone()], |it| difference(region, &it)) {
+            for padding in
+                intersection(region, &image).map_or_else(|| vec![region.clone()], |it| difference(region, &it))
+            {
                 let [pattern, _] = Pattern::pair([&in_halo; 2], &extents(&padding), stick_bytes);
-                programs[core].push(Instruction::Fill { to: span(Local::Halo, pattern, at_origin(&in_halo, &padding)), value });
+                programs[core]
+                    .push(Instruction::Fill { to: span(Local::Halo, pattern, at_origin(&in_halo, &padding)), value });
             }
         }
         let needed = pooling.sources_within(&halo);
         for owner in (core % self.columns..self.holdings.len()).step_by(self.columns) {
             let owned = &self.holdings[owner].sources;
             for mut region in covering(owned.start.max(needed.start)..owned.end.min(needed.end), &sources) {
-                region.iter_mut().zip(&image).for_each(|(range, by)| *range = range.start + by.start..range.end + by.start);
+                region
+                    .iter_mut()
+                    .zip(&image)
+                    .for_each(|(range, by)| *range = range.start + by.start..range.end + by.start);
                 let [to, from] = Pattern::pair([&in_halo, &in_source], &extents(&region), stick_bytes);
                 let from = span(Local::InputShard, from, at_origin(&in_source, &region) - (owned.start * pitch) as i64);
                 let to = span(Local::Halo, to, at_origin(&in_halo, &region));

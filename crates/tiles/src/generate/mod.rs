@@ -60,7 +60,14 @@ struct Held<'a> {
 
 /// The instruction that moves the elements of `access` in `region` to or from `held`. `stream` numbers the tensor
 /// among those that go the same way.
-fn transfer(chip: &Chip, access: &Access, region: &Region, held: Held<'_>, is_read: bool, stream: usize) -> Instruction {
+fn transfer(
+    chip: &Chip,
+    access: &Access,
+    region: &Region,
+    held: Held<'_>,
+    is_read: bool,
+    stream: usize,
+) -> Instruction {
     let dma = &chip.dma;
     let [local, dram] = Pattern::pair([held.layout, &access.address], &extents(region), access.dtype.bytes());
     let local = local.at(held.offset).within(dma.core, dma.word_bytes);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use lanefold_graph::{Affine, DType, Reducer, ScalarOp};
 use lanefold_plan::{
-    Access, Anchor, AxisSet, Buffer, BufferId, Buffers, Combine, Expr, ExprId, Group, Kind, Memory, Operands,
-    Role, Store,
+    Access, Anchor, AxisSet, Buffer, BufferId, Buffers, Combine, Expr, ExprId, Group, Kind, Memory, Operands, Role,
+    Store,
 };
 use rustc_hash::FxHashMap;
 
@@ -153,7 +153,9 @@ impl<'a> StepBuilder<'a> {
     fn local(&mut self, access: &Access, stream: Option<&Stream>) -> Access {
         match (stream, self.nest.resident(access)) {
             (Some(stream), _) => self.access(stream.buffer, Start::Turn, &stream.layout(&self.extents), access.dtype),
-            (None, Some(buffer)) => self.access(buffer, Start::Table(access.address.clone()), &access.address, access.dtype),
+            (None, Some(buffer)) => {
+                self.access(buffer, Start::Table(access.address.clone()), &access.address, access.dtype)
+            }
             (None, None) => unreachable!("what is in DRAM has a stream"),
         }
     }
@@ -236,7 +238,8 @@ impl<'a> StepBuilder<'a> {
     fn reduce_chunk(&mut self, state: ExprId, continues: bool) {
         let exprs = &self.nest.group.exprs;
         let combine = exprs.reduction(state).map(|reduction| &reduction.combine);
-        let resumed = if continues && matches!(combine, Some(Combine::InOrder(_))) { self.nest.siblings(state) } else { vec![] };
+        let resumed =
+            if continues && matches!(combine, Some(Combine::InOrder(_))) { self.nest.siblings(state) } else { vec![] };
         let operand = |(at, &operand): (usize, &ExprId)| match resumed.get(at) {
             Some(&sibling) => self.load_partials(sibling, Start::Top),
             None => self.value(operand),

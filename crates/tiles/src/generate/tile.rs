@@ -119,7 +119,8 @@ impl<'a> Writer<'a> {
         };
         if team.part > 0 {
             self.program.extend(spans(0).map(|from| Instruction::Send { core: team.leader, from }));
-            self.program.extend(spans(0).filter(|_| is_shared).map(|to| Instruction::Receive { core: team.leader, to }));
+            self.program
+                .extend(spans(0).filter(|_| is_shared).map(|to| Instruction::Receive { core: team.leader, to }));
             return;
         }
         let others = team.leader + 1..team.leader + parts;
@@ -198,6 +199,7 @@ impl<'a> Writer<'a> {
         let span = |buffer, bytes| Span { buffer, pattern: Pattern::linear(self.current_slot(buffer), count * bytes) };
         let (from, to) = (span(addresses, DType::I64.bytes()), span(stream.buffer, bytes));
         let tensor = stream.access.buffer().expect("groups address only buffers");
-        self.program.extend([Instruction::Gather { tensor, addresses: from, to, bytes }, Instruction::Release(addresses)]);
+        self.program
+            .extend([Instruction::Gather { tensor, addresses: from, to, bytes }, Instruction::Release(addresses)]);
     }
 }

@@ -68,7 +68,8 @@ impl Grid {
             Sharding::Height => (shards, 1),
             Sharding::Width => (1, shards),
             Sharding::Block => {
-                let columns = (chip.columns / parts).clamp(1, (shards * chip.columns).div_ceil(chip.rows).isqrt().min(shards));
+                let columns =
+                    (chip.columns / parts).clamp(1, (shards * chip.columns).div_ceil(chip.rows).isqrt().min(shards));
                 ((shards / columns).min(chip.rows), columns)
             }
         };
@@ -119,7 +120,11 @@ impl<T> Candidate<T> {
         let Self { grid, slices, tile, .. } = self;
         let split = if grid.parts > 1 { format!(", split {}", grid.parts) } else { String::new() };
         let sharding = Setting::Sharding(grid.sharding);
-        format!("{sharding} sharding on {}{split}, tile {tile:?}, {}", counted(grid.cores(), "core"), counted(*slices, "slice"))
+        format!(
+            "{sharding} sharding on {}{split}, tile {tile:?}, {}",
+            counted(grid.cores(), "core"),
+            counted(*slices, "slice")
+        )
     }
 }
 
@@ -156,11 +161,14 @@ impl Search<'_> {
         let fitting = candidates.iter().enumerate().filter(|(_, it)| it.memory.check(self.chip).is_ok());
         let Some((best, _)) = fitting.min_by(|a, b| a.1.estimate.seconds.total_cmp(&b.1.estimate.seconds)) else {
             let smallest = candidates.iter().min_by_key(|it| it.memory.end());
-            return Err(smallest.and_then(|it| Some(format!("{}, with {}", misfit(it)?, it.label()))).unwrap_or_default());
+            return Err(smallest
+                .and_then(|it| Some(format!("{}, with {}", misfit(it)?, it.label())))
+                .unwrap_or_default());
         };
         let best = candidates.remove(best);
         let slower = |it: &Candidate<T>| format!("is no faster, at an estimated {:.1} us", it.estimate.seconds * 1e6);
-        let rejected = candidates.iter().map(|it| format!("{}: {}", it.label(), misfit(it).unwrap_or_else(|| slower(it))));
+        let rejected =
+            candidates.iter().map(|it| format!("{}: {}", it.label(), misfit(it).unwrap_or_else(|| slower(it))));
         Ok((best, rejected.collect()))
     }
 }
@@ -253,7 +261,9 @@ impl Analysed {
             if let Ok(Ok(nearest)) = self.search(chip, &relaxed, true, buffers) {
                 let works = nearest.choices.0.iter().filter(|it| it.key == key).map(|it| format!("{key}={}", it.value));
                 let (works, label) = (works.collect::<String>(), nearest.chosen.label());
-                let text = format!("schedule: the forced plan {why}; {works} works, and the nearest plan that fits is {label}");
+                let text = format!(
+                    "schedule: the forced plan {why}; {works} works, and the nearest plan that fits is {label}"
+                );
                 return Err(Error::new(ErrorKind::Schedule, text));
             }
         }
@@ -297,7 +307,8 @@ fn fuse_for(graph: &Graph, chip: &Chip) -> Result<(Vec<Analysed>, Buffers, Vec<L
 /// Plans `graph` for `chip`.
 pub fn plan(graph: &Graph, chip: &Arc<Chip>, schedule: &Schedule) -> Result<Plan> {
     let (groups, mut buffers, outputs) = fuse_for(graph, chip)?;
-    let kernels = schedule.apply(groups, |group, forced| group.schedule(chip, forced, &mut buffers), |it| &it.choices)?;
+    let kernels =
+        schedule.apply(groups, |group, forced| group.schedule(chip, forced, &mut buffers), |it| &it.choices)?;
     let input_spans = graph.inputs.iter().map(Layout::span).collect();
     Ok(Plan { chip: chip.clone(), kernels, outputs, buffers, input_spans })
 }

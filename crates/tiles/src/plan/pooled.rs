@@ -115,7 +115,10 @@ impl Sharder<'_> {
         }
         let result_channels = shard[1].next_multiple_of(chip.pool.output_channel_multiple);
         let widths = std::iter::once(shard[1]).chain(std::iter::repeat(result_channels));
-        let pitches = pooling.dtypes().zip(widths).map(|(dtype, width)| (dtype.bytes() * width).next_multiple_of(chip.dma.word_bytes));
+        let pitches = pooling
+            .dtypes()
+            .zip(widths)
+            .map(|(dtype, width)| (dtype.bytes() * width).next_multiple_of(chip.dma.word_bytes));
         let (steps, window_steps) = self.steps([shard[0], shard[1].min(channels)]);
         let input_sticks = sources.min(pooling.source_sticks()).div_ceil(grid.rows);
         let slice = [sticks, channels];
@@ -222,7 +225,8 @@ impl Sharder<'_> {
         let (rates, channels) = (&chip.time, shards.shard[1].min(shards.slice[1]));
         let vectors = channels.div_ceil(self.search.code.width) as f64;
         let arithmetic = |nest: &Nest| {
-            let costs = nest.group.exprs.iter().filter(|it| matches!(it.1.kind, Kind::Map(_))).map(|it| it.1.kind.cost());
+            let costs =
+                nest.group.exprs.iter().filter(|it| matches!(it.1.kind, Kind::Map(_))).map(|it| it.1.kind.cost());
             vectors * costs.sum::<usize>() as f64 * rates.operation_cycles as f64
         };
         let reducing = vectors * shards.window_steps as f64 * rates.pool_step_cycles as f64;
@@ -241,9 +245,13 @@ impl Sharder<'_> {
             tile[pooling.channel] = channels;
             let elements = volume(&tile, AxisSet::in_affine(&access.address)) as f64 / volume(&tile, nest.kept) as f64;
             let core_bytes = slices as f64 * sticks as f64 * channels as f64 * elements * access.dtype.bytes() as f64;
-            let local = if pooling.is_copied || !is_read { &nest.group.stores[store].access.address } else { &access.address };
+            let local =
+                if pooling.is_copied || !is_read { &nest.group.stores[store].access.address } else { &access.address };
             let (extents, cores) = (&nest.extents[..], grid.cores());
-            demand.add(chip, &Traffic { access, local, tile: &tile, extents, is_read, is_gathered: false, core_bytes, cores });
+            demand.add(
+                chip,
+                &Traffic { access, local, tile: &tile, extents, is_read, is_gathered: false, core_bytes, cores },
+            );
         };
         self.producer.streams().for_each(|stream| add(self.producer, 0, &stream.access, shards.input_sticks, true));
         for (number, store) in pooling.group.stores.iter().enumerate() {
@@ -279,7 +287,8 @@ pub(super) fn choose(
         candidates.extend(is_sliced.then(|| sharder.candidate(largest, sharder.slicing(largest, first.1))));
     }
     let (best, rejected) = search.select(candidates)?;
-    let reason = if best.slices == 1 { "the whole pooling fits at once" } else { "it is one of the fewest slices that fit" };
+    let reason =
+        if best.slices == 1 { "the whole pooling fits at once" } else { "it is one of the fewest slices that fit" };
     choices.note(search.forced, "tile", Setting::Extents(best.tile.clone()), reason);
     let [producer, reducer] = pooling.nests(&best.work.pitches, buffers);
     let pooled = Pooled { pooling: pooling.clone(), shards: best.work.clone(), producer, reducer };

@@ -69,7 +69,11 @@ impl<'a> Tiler<'a> {
     fn sides(&self, sharding: Sharding) -> [AxisSet; 2] {
         let kept = self.nest.kept;
         let columns: AxisSet = kept.iter().next_back().into_iter().collect();
-        if columns == kept && sharding != Sharding::Width { [kept, AxisSet::default()] } else { [kept - columns, columns] }
+        if columns == kept && sharding != Sharding::Width {
+            [kept, AxisSet::default()]
+        } else {
+            [kept - columns, columns]
+        }
     }
 
     fn shardings(&self) -> Vec<Sharding> {
@@ -78,7 +82,8 @@ impl<'a> Tiler<'a> {
             return self.search.shardings();
         }
         let lies_along_kept = |axis: Option<usize>| axis.is_some_and(|axis| kept.contains(axis));
-        let has_columns = inputs.iter().any(|(_, it)| it.axes.meets(*row) && lies_along_kept(it.access.contiguous_axis()));
+        let has_columns =
+            inputs.iter().any(|(_, it)| it.axes.meets(*row) && lies_along_kept(it.access.contiguous_axis()));
         vec![if has_columns { Sharding::Width } else { Sharding::Height }]
     }
 
@@ -239,7 +244,8 @@ pub(super) fn choose(
         };
         choices.note(forced, "tile", Setting::Extents(best.tile.clone()), reason);
         if can_split {
-            let reason = if chunks.parts > 1 { "idle cores save more than a merge costs" } else { "a merge would not pay" };
+            let reason =
+                if chunks.parts > 1 { "idle cores save more than a merge costs" } else { "a merge would not pay" };
             choices.note(forced, "split", Setting::Count(chunks.parts), reason);
         }
         let reason = if depth > 1 { "transfers overlap arithmetic" } else { "a second slot would not pay, or not fit" };

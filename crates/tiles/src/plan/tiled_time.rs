@@ -34,7 +34,8 @@ impl<'a> StageCost<'a> {
             Stage::Reduce { pass, .. } => nest.passes[pass].states.clone(),
             _ => nest.stores(stage).map(|(_, store)| store.value).collect(),
         };
-        let is_reducing = |id: ExprId| stage == Stage::Whole || matches!(stage, Stage::Reduce { .. }) && roots.contains(&id);
+        let is_reducing =
+            |id: ExprId| stage == Stage::Whole || matches!(stage, Stage::Reduce { .. }) && roots.contains(&id);
         let is_known = |id: ExprId| exprs.reduction(id).is_some() && !is_reducing(id);
         let needed = exprs.needed(roots.iter().copied(), is_known);
         let product = Contraction::of(&nest.group);
@@ -44,7 +45,9 @@ impl<'a> StageCost<'a> {
                 let bytes = product.factors.iter().map(|factor| exprs[factor.narrow].dtype.bytes()).max()?;
                 Some((nest.axes(stage), code.width as f64 / *rates.multiply_adds_per_cycle.of(bytes) as f64))
             }
-            (Kind::Reduce { reduction, .. }, None) => Some((exprs.axes(id) | reduction.axes, rates.reduce_cycles as f64)),
+            (Kind::Reduce { reduction, .. }, None) => {
+                Some((exprs.axes(id) | reduction.axes, rates.reduce_cycles as f64))
+            }
             // Reading, widening and multiplying the factors are part of a multiply-add.
             (_, Some(_)) if exprs.axes(id).meets(nest.row) => None,
             (Kind::Load(_), _) => None,
@@ -84,7 +87,8 @@ impl<'a> Model<'a> {
         for stage in if nest.is_one_step(chunks) { std::slice::from_ref(&self.whole) } else { &self.staged } {
             let runs = slices * if stage.runs_for_each_chunk { chunks.each as f64 } else { 1.0 };
             let vectors = |axes: AxisSet| (positions(axes) / self.code.width as f64).ceil();
-            demand.compute_cycles += runs * stage.cycles.iter().map(|&(axes, cycles)| vectors(axes) * cycles).sum::<f64>();
+            demand.compute_cycles +=
+                runs * stage.cycles.iter().map(|&(axes, cycles)| vectors(axes) * cycles).sum::<f64>();
             for &(stream, is_read) in &stage.streams {
                 let sides = [(axes[0], grid.rows), (axes[1], grid.columns), (nest.row, grid.parts)];
                 let traffic = Traffic {

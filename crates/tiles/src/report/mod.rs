@@ -154,7 +154,9 @@ impl Report {
             _ => [nest.kept, nest.row],
         };
         let flat = |region: &Region, axes: AxisSet| {
-            let corner = |of: fn(&Range<usize>) -> usize| axes.iter().fold(0, |at, axis| at * nest.extents[axis] + of(&region[axis]));
+            let corner = |of: fn(&Range<usize>) -> usize| {
+                axes.iter().fold(0, |at, axis| at * nest.extents[axis] + of(&region[axis]))
+            };
             corner(|range| range.start)..corner(|range| range.end - 1) + 1
         };
         self.table = sides.map(|axes| volume(&nest.extents, axes));
@@ -170,7 +172,8 @@ impl Report {
             self.notes.push(format!("each core streams the reduced axis in {} chunks", tiled.division.chunks.each));
         }
         self.longest_row = tiled.longest_row;
-        self.notes.extend(tiled.longest_row.map(|row| format!("the longest row that needs no streaming has {row} elements")));
+        self.notes
+            .extend(tiled.longest_row.map(|row| format!("the longest row that needs no streaming has {row} elements")));
     }
 
     fn describe_shards(&mut self, kernel: &Kernel, pooled: &Pooled, place: impl Fn(usize) -> [usize; 2]) {
@@ -180,7 +183,13 @@ impl Report {
         for core in 0..grid.cores() {
             let held = shards.holding(pooling, grid, core, 0);
             let halo = Some(pooling.sources_within(&pooling.halo(&held.results)));
-            self.shares.push(Share { core: place(core), rows: held.results, columns: held.channels, sources: Some(held.sources), halo });
+            self.shares.push(Share {
+                core: place(core),
+                rows: held.results,
+                columns: held.channels,
+                sources: Some(held.sources),
+                halo,
+            });
         }
         let (channels, block) = (shards.shard[1].min(shards.slice[1]), shards.steps[1][pooling.channel]);
         self.notes.push(format!(
@@ -209,7 +218,8 @@ impl Report {
 
     /// The report as lines of text.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = vec![self.summary(), format!("memory of each core: {} of {} bytes", self.memory_bytes, self.memory_limit)];
+        let mut lines =
+            vec![self.summary(), format!("memory of each core: {} of {} bytes", self.memory_bytes, self.memory_limit)];
         lines.extend(self.memory.iter().map(|BufferReport { name, start, bytes, depth }| {
             let slots = if *depth > 1 { format!(" ({depth} x {})", bytes / depth) } else { String::new() };
             format!("  at {start:>7}: {bytes:>7} bytes  {name}{slots}")
@@ -231,11 +241,18 @@ impl Kernel {
             // The two ends hold all the kinds of instruction.
             match at.min(program.len() - 1 - at).cmp(&(LISTED_INSTRUCTIONS / 2)) {
                 std::cmp::Ordering::Less => _ = writeln!(text, "  {instruction}"),
-                _ if at == LISTED_INSTRUCTIONS / 2 => _ = writeln!(text, "  ... {} more", program.len() - LISTED_INSTRUCTIONS),
+                _ if at == LISTED_INSTRUCTIONS / 2 => {
+                    _ = writeln!(text, "  ... {} more", program.len() - LISTED_INSTRUCTIONS)
+                }
                 _ => continue,
             }
             if let Instruction::Compute { step, .. } = instruction {
-                let step = format!("{} {:?}:\n{}", step.name, step.group.axes.iter().map(|it| it.extent).collect::<Vec<_>>(), step.group);
+                let step = format!(
+                    "{} {:?}:\n{}",
+                    step.name,
+                    step.group.axes.iter().map(|it| it.extent).collect::<Vec<_>>(),
+                    step.group
+                );
                 steps.extend((!steps.contains(&step)).then_some(step));
             }
         }

@@ -56,12 +56,18 @@ struct Canvas {
 impl Canvas {
     fn rectangle(&mut self, [x, width]: [f64; 2], [y, height]: [f64; 2], fill: &str) {
         let y = y + self.top;
-        _ = writeln!(self.text, r#"<rect x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}" fill="{fill}"/>"#);
+        _ = writeln!(
+            self.text,
+            r#"<rect x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}" fill="{fill}"/>"#
+        );
     }
 
     fn label(&mut self, [x, y]: [f64; 2], size: usize, anchor: &str, text: &str) {
         let (y, text) = (y + self.top, text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"));
-        _ = writeln!(self.text, r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" text-anchor="{anchor}">{text}</text>"#);
+        _ = writeln!(
+            self.text,
+            r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" text-anchor="{anchor}">{text}</text>"#
+        );
     }
 
     fn heading(&mut self, x: f64, text: &str, caption: &str) {
@@ -92,12 +98,20 @@ impl Canvas {
         self.heading(x, title, &format!("{rows} x {columns} of {} x {}", kernel.table[0], kernel.table[1]));
         self.rectangle([x, width], [TOP, PANEL], IDLE);
         for (core, share) in kernel.shares.iter().enumerate() {
-            self.rectangle(scaled(&share.columns, columns, x, width), scaled(&share.rows, rows, TOP, PANEL), &colour(core, false));
+            self.rectangle(
+                scaled(&share.columns, columns, x, width),
+                scaled(&share.rows, rows, TOP, PANEL),
+                &colour(core, false),
+            );
         }
 
         let Some(all) = kernel.source_rows else { return };
         let sources = end(|share| share.sources.as_ref().map_or(0, |rows| rows.end));
-        self.heading(350.0, "Input shards; halos (pale) of column 0", &format!("{sources} x {columns} of {all} x {}", kernel.table[1]));
+        self.heading(
+            350.0,
+            "Input shards; halos (pale) of column 0",
+            &format!("{sources} x {columns} of {all} x {}", kernel.table[1]),
+        );
         self.rectangle([350.0, 130.0], [TOP, PANEL], IDLE);
         let [down, across, _] = kernel.grid;
         for (core, share) in kernel.shares.iter().enumerate() {

@@ -6,9 +6,10 @@ use super::Report;
 
 /// For each kernel, a `MemoryConfig` for its input and its slice count.
 pub fn ttnn(kernels: &[&Report]) -> String {
-    let configs = kernels.iter().enumerate().map(|(number, kernel)| {
-        config(kernel, &if kernels.len() > 1 { format!("_{number}") } else { String::new() })
-    });
+    let configs = kernels
+        .iter()
+        .enumerate()
+        .map(|(number, kernel)| config(kernel, &if kernels.len() > 1 { format!("_{number}") } else { String::new() }));
     format!("import ttnn\n\n{}", configs.collect::<Vec<_>>().join("\n"))
 }
 
@@ -17,7 +18,8 @@ fn core_ranges(kernel: &Report) -> Vec<[[usize; 2]; 2]> {
     let [rows, columns, _] = kernel.grid;
     let width = if kernel.sharding == Sharding::Block && rows <= kernel.chip[0] { columns } else { kernel.chip[1] };
     let (full, rest) = (rows * columns / width, rows * columns % width);
-    let ranges = [(full > 0).then(|| [[0, 0], [width - 1, full - 1]]), (rest > 0).then(|| [[0, full], [rest - 1, full]])];
+    let ranges =
+        [(full > 0).then(|| [[0, 0], [width - 1, full - 1]]), (rest > 0).then(|| [[0, full], [rest - 1, full]])];
     ranges.into_iter().flatten().collect()
 }
 

@@ -34,7 +34,13 @@ unsafe fn copy((source, from): (*mut u8, &Pattern), (target, to): (*mut u8, &Pat
 impl<'a> Array<'a> {
     /// # Safety
     /// Each of `dram` must be valid for its span while the array lives, and writable if a program puts into it.
-    pub unsafe fn new(chip: &'a Chip, map: &'a MemoryMap, cores: usize, dram: &'a [Tensor], host: &'a dyn Host) -> Result<Self> {
+    pub unsafe fn new(
+        chip: &'a Chip,
+        map: &'a MemoryMap,
+        cores: usize,
+        dram: &'a [Tensor],
+        host: &'a dyn Host,
+    ) -> Result<Self> {
         for pair in map.buffers.windows(2).filter(|pair| pair[0].end() > pair[1].start).take(1) {
             let (low, high, bytes) = (pair[0].buffer, pair[1].buffer, pair[0].end() - pair[1].start);
             Err(on(0)(format!("buffer `{low}` overlaps `{high}` by {bytes} bytes, as on every core")))?;
@@ -55,13 +61,19 @@ impl<'a> Array<'a> {
                 }
             }
             if !has_moved {
-                let (&(Instruction::Send { core: other, from: ref span } | Instruction::Receive { core: other, to: ref span })) =
-                    &left[stuck][0]
+                let (Instruction::Send { core: other, from: ref span }
+                | Instruction::Receive { core: other, to: ref span }) = left[stuck][0]
                 else {
                     unreachable!("only sends and receives wait")
                 };
-                let doing = left.get(other).and_then(|it| it.first()).map_or("has finished".into(), |it| format!("waits to {it}"));
-                return Err(on(stuck)(format!("buffer `{}` is in a deadlock with core {other}, which {doing}", span.buffer)));
+                let doing = left
+                    .get(other)
+                    .and_then(|it| it.first())
+                    .map_or("has finished".into(), |it| format!("waits to {it}"));
+                return Err(on(stuck)(format!(
+                    "buffer `{}` is in a deadlock with core {other}, which {doing}",
+                    span.buffer
+                )));
             }
         }
         Ok(())
@@ -78,7 +90,8 @@ impl<'a> Array<'a> {
             }
             // The sender completes both sides.
             Instruction::Receive { .. } => return Ok(false),
-            Instruction::Send { core: other, from } => match left.get(*other).and_then(|program| program.split_first()) {
+            Instruction::Send { core: other, from } => match left.get(*other).and_then(|program| program.split_first())
+            {
                 Some((Instruction::Receive { core: sender, to }, after)) if *sender == core => {
                     self.pass((core, from), (*other, to))?;
                     left[*other] = after;
@@ -98,7 +111,9 @@ impl<'a> Array<'a> {
     fn check_dma(&self, buffer: Local, pattern: &Pattern, limits: Descriptor, alignment: usize) -> Result<(), Fault> {
         let Descriptor { dimensions, size, stride } = limits;
         if !pattern.is_aligned(alignment) {
-            Err(format!("buffer `{buffer}` breaks a DMA limit: {pattern} does not rise in multiples of {alignment} bytes"))
+            Err(format!(
+                "buffer `{buffer}` breaks a DMA limit: {pattern} does not rise in multiples of {alignment} bytes"
+            ))
         } else if pattern.described > pattern.describable(limits, self.chip.dma.word_bytes) {
             let limits = format!("{dimensions} dimensions, sizes up to {size} and strides up to {stride} words");
             Err(format!("buffer `{buffer}` breaks a DMA limit: one descriptor has {limits}, too few for {pattern}"))
@@ -126,7 +141,9 @@ impl<'a> Array<'a> {
             if is_read { (dma.read_alignment, dma.input_channels) } else { (dma.write_alignment, dma.output_channels) };
         let buffer = local.buffer;
         if *channel >= channels {
-            return Err(format!("buffer `{buffer}` breaks a DMA limit: it uses channel {channel}, and there are {channels}"));
+            return Err(format!(
+                "buffer `{buffer}` breaks a DMA limit: it uses channel {channel}, and there are {channels}"
+            ));
         }
         if transfer.is_packed {
             // The host lays the elements out as the core wants them, so the DMA sees one run.
@@ -135,7 +152,10 @@ impl<'a> Array<'a> {
             self.check_dma(buffer, dram, dma.dram, alignment)?;
             self.check_local_dma(local)?;
         } else {
-            return Err(format!("buffer `{buffer}` breaks a DMA limit: {dram} is not whole words of {}", dma.word_bytes));
+            return Err(format!(
+                "buffer `{buffer}` breaks a DMA limit: {dram} is not whole words of {}",
+                dma.word_bytes
+            ));
         }
         check_shapes(dram, local)?;
         let far = (self.in_dram(buffer, transfer.tensor, dram)?, dram);
@@ -147,7 +167,13 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
-    fn gather(&mut self, core: usize, tensor: BufferId, [addresses, to]: [&Span; 2], bytes: usize) -> Result<(), Fault> {
+    fn gather(
+        &mut self,
+        core: usize,
+        tensor: BufferId,
+        [addresses, to]: [&Span; 2],
+        bytes: usize,
+    ) -> Result<(), Fault> {
         let count = to.pattern.run / bytes;
         let listed = Pattern::linear(0, count * DType::I64.bytes());
         let offsets = self.cores[core].read(addresses.buffer, addresses.pattern.offset, &listed)?.cast::<i64>();
@@ -168,7 +194,10 @@ impl<'a> Array<'a> {
         self.check_local_dma(to).and_then(|()| check_shapes(&from.pattern, to)).map_err(on(receiver))?;
         let (read, written) = (from.pattern.bounds(), to.pattern.bounds());
         if (sender, from.buffer) == (receiver, to.buffer) && read.start < written.end && written.start < read.end {
-            return Err(on(sender)(format!("buffer `{}` overlaps itself in a copy from {read:?} to {written:?}", to.buffer)));
+            return Err(on(sender)(format!(
+                "buffer `{}` overlaps itself in a copy from {read:?} to {written:?}",
+                to.buffer
+            )));
         }
         let source = self.cores[sender].read(from.buffer, 0, &from.pattern).map_err(on(sender))?;
         let target = self.cores[receiver].write(to.buffer, 0, &to.pattern).map_err(on(receiver))?;
@@ -181,7 +210,9 @@ impl<'a> Array<'a> {
         let (target, bytes) = (self.cores[core].write(to.buffer, 0, &to.pattern)?, value.dtype.bytes());
         let run = value.bits.to_le_bytes()[..bytes].repeat(to.pattern.run.div_ceil(bytes));
         // SAFETY: the pattern is within its buffer, and `run` is at least as long as one of its runs.
-        to.pattern.zip_runs(&to.pattern, &mut |at, _| unsafe { run.as_ptr().copy_to(target.offset(at as isize), to.pattern.run) });
+        to.pattern.zip_runs(&to.pattern, &mut |at, _| unsafe {
+            run.as_ptr().copy_to(target.offset(at as isize), to.pattern.run)
+        });
         Ok(())
     }
 

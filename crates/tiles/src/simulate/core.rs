@@ -41,7 +41,9 @@ impl<'a> Core<'a> {
         let (range, bounds) = (self.range(buffer)?, pattern.bounds());
         let (first, end, size) = (offset + bounds.start, offset + bounds.end, range.len());
         if first < 0 || end > size as i64 {
-            return Err(format!("buffer `{buffer}` is overrun: it has {size} bytes, and a {verb} covers {first}..{end}"));
+            return Err(format!(
+                "buffer `{buffer}` is overrun: it has {size} bytes, and a {verb} covers {first}..{end}"
+            ));
         }
         Ok(range.start)
     }

@@ -64,8 +64,14 @@ fn each_planted_fault_stops_the_simulator_at_its_core_and_buffer() {
             |map, _| map.buffers.iter_mut().find(|it| it.buffer == Local::Partials(0)).unwrap().slot_bytes /= 2,
             "buffer `partials` is overrun",
         ),
-        (|_, program| remove_first(program, |it| matches!(it, Instruction::Fill { .. })), "core 5: buffer `halo` is read at"),
-        (|_, program| remove_first(program, |it| matches!(it, Instruction::Copy { .. })), "core 5: buffer `halo` is read at"),
+        (
+            |_, program| remove_first(program, |it| matches!(it, Instruction::Fill { .. })),
+            "core 5: buffer `halo` is read at",
+        ),
+        (
+            |_, program| remove_first(program, |it| matches!(it, Instruction::Copy { .. })),
+            "core 5: buffer `halo` is read at",
+        ),
         (
             |_, program| remove_first(program, |it| matches!(it, Instruction::Compute { .. })),
             "core 5: buffer `partials` is read at byte 0, which is unwritten",
@@ -74,7 +80,10 @@ fn each_planted_fault_stops_the_simulator_at_its_core_and_buffer() {
         (|map, _| map.buffers.last_mut().unwrap().start = 65_504, "core 0: buffer `output shard` does not fit"),
         (|_, program| fetch(program).channel = 2, "core 5: buffer `input shard` breaks a DMA limit: it uses channel 2"),
         (|_, program| fetch(program).dram.offset += 2, "core 5: buffer `input shard` breaks a DMA limit"),
-        (|_, program| fetch(program).dram.dims[0].count = 1024, "core 5: buffer `input shard` breaks a DMA limit: one descriptor"),
+        (
+            |_, program| fetch(program).dram.dims[0].count = 1024,
+            "core 5: buffer `input shard` breaks a DMA limit: one descriptor",
+        ),
         (
             |_, program| remove_first(program, |it| matches!(it, Instruction::Send { .. })),
             "core 1: buffer `halo` is in a deadlock with core 5",

@@ -81,7 +81,8 @@ impl Simulation {
             for (kernel, steps) in plan.kernels.iter().zip(steps.iter_mut()) {
                 let chosen = &kernel.chosen;
                 // SAFETY: the caller vouches for the inputs and outputs, and the arena holds the temporaries.
-                let mut array = unsafe { Array::new(&plan.chip, &chosen.memory, chosen.grid.cores(), &dram, &*self.host) }?;
+                let mut array =
+                    unsafe { Array::new(&plan.chip, &chosen.memory, chosen.grid.cores(), &dram, &*self.host) }?;
                 for slice in 0..chosen.slices {
                     if executor.is_cancelled() {
                         return Err(Error::new(ErrorKind::Target, "run: cancelled"));
