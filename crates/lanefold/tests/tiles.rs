@@ -113,6 +113,10 @@ fn pools_are_right_under_every_sharding() {
             assert_right(graph, CHIPS[(at + turn) % 4], &format!(r#"{{"sharding": "{sharding}"}}"#), Data::Normal);
         }
     }
+    // Not even one window's halo fits.
+    let wide = graph(&[image([1, 2, 7, 1500])], |b, x| b.max_pool_indices(x[0], 2, &window(7, 7, 3)));
+    assert_eq!(planned(&wide, "npu4", "{}").unwrap().explain().kernels.len(), 2);
+    assert_right(&wide, "npu4", "{}", Data::Special);
     let sliced = max_pool(image([3, 32, 20, 30]), window(3, 2, 1));
     assert!(report(&sliced, "npu1", r#"{"cores": 2}"#).slices > 1);
     assert_right(&sliced, "npu1", r#"{"cores": 2}"#, Data::Special);
@@ -184,7 +188,7 @@ fn forced_plans_that_break_a_limit_are_refused_with_one_that_works() {
         let remedy = error.message.split(" works").next().and_then(|it| it.rsplit('=').next()).unwrap();
         planned(graph, chip, &format!(r#"{{"{key}": {remedy}}}"#)).unwrap_or_else(|again| panic!("{error}\n{again}"));
     }
-    let huge = max_pool(image([1, 2, 300, 9000]), window(13, 1, 6));
+    let huge = graph(&[image([1, 2, 301, 9001])], |b, x| b.adaptive_max_pool(x[0], 2, &[Some(2)]));
     let error = planned(&huge, "npu1", "{}").err().unwrap();
     assert!(error.kind == ErrorKind::Limit && error.message.contains("over the limit of 65536"), "{error}");
 }
@@ -250,9 +254,9 @@ fn the_docs_state_the_models_error_on_each_published_timing() {
         (report(&sum(DType::BF16, &shape, 0), "wormhole", &schedule).estimate.seconds, published)
     });
     let rows = pools.into_iter().chain(means).map(|(seconds, published): (f64, f64)| {
-        format!("| {published:.1} | {:.1} | {:+.0}% |", seconds * 1e6, 100.0 * (seconds * 1e6 / published - 1.0))
+        format!("| {published:.1} | {:.1} | {:+.1}% |", seconds * 1e6, 100.0 * (seconds * 1e6 / published - 1.0))
     });
-    let docs = include_str!("../../../docs/tile-arrays.md");
+    let docs = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/tile-arrays.md")).unwrap();
     let missing: Vec<String> = rows.filter(|row| !docs.contains(row)).collect();
     assert!(missing.is_empty(), "docs/tile-arrays.md lacks\n{}", missing.join("\n"));
 }

@@ -129,6 +129,7 @@ pub(crate) struct Rates {
     pub pool_step_cycles: usize,
     pub pool_tap_cycles: usize,
     pub descriptor_cycles: usize,
+    pub step_cycles: usize,
     pub slice_cycles: usize,
     pub merge_cycles: usize,
 }

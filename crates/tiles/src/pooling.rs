@@ -81,9 +81,9 @@ impl Pooling {
             let padded = (windows.sources + 2 * before).max((reached.end - reached.start) as usize);
             Position { result, source: dim.map_or(result, |dim| dim.source), windows, before, padded, pitch: 1 }
         };
-        let order = (passing - AxisSet::of(channel))
-            .iter()
-            .chain(group.axes_of(Role::Kept).iter().filter(|&axis| !passing.contains(axis)));
+        let mut windowed = dims.clone();
+        windowed.sort_by_key(|dim| dim.source);
+        let order = (passing - AxisSet::of(channel)).iter().chain(windowed.iter().map(|dim| dim.result));
         let mut positions: Vec<Position> = order.map(position).collect();
         for at in (1..positions.len()).rev() {
             positions[at - 1].pitch = positions[at].pitch.saturating_mul(positions[at].padded);
@@ -227,6 +227,46 @@ impl Pooling {
         [producer, Nest::new(reducer, residents, first_input)]
     }
 
+    /// The nests for sticks that hold every channel.
+    pub fn unsharded_nests(&self, buffers: &mut Buffers) -> [Nest; 2] {
+        self.nests(&self.dtypes().map(|dtype| dtype.bytes() * self.channels()).collect::<Vec<_>>(), buffers)
+    }
+
+    /// Two groups with no window and so no halo: one writes the padded source to a temporary, which is added to
+    /// `buffers`, and the other reduces the taps from there. No window may be adaptive.
+    pub fn through_dram(&self, buffers: &mut Buffers) -> [Group; 2] {
+        let [producer, reducer] = self.unsharded_nests(buffers);
+        let halo = reducer.group.loads().find(|load| reducer.resident(load).is_some()).and_then(Access::buffer);
+        let (halo, pitch) = (halo.expect("the reducer reads its halo"), self.dtype.bytes() * self.channels());
+        let (mut producer, mut reducer) = (producer.group, reducer.group);
+        buffers[halo] = Buffer::Temporary(self.padded_sticks() * pitch);
+        reducer.stores.iter_mut().zip(&self.group.stores).for_each(|(store, own)| store.access = own.access.clone());
+
+        let mut indices: Vec<Affine> = (0..producer.axes.len()).map(Affine::axis).collect();
+        self.positions.iter().for_each(|it| indices[it.source].offset = -(it.before as i64));
+        reindex(&mut producer, &indices, |kind| {
+            if let Kind::Cut { axis, at } = kind {
+                *at += indices[*axis].offset.unsigned_abs() as usize;
+            }
+        });
+        let (Group { axes, exprs, stores, .. }, mut address) = (&mut producer, Affine::default());
+        let (mut value, dtype) = (stores[0].value, exprs[stores[0].value].dtype);
+        let padding = exprs.constant(self.reducer.identity(dtype));
+        address.add_term(self.channel, self.dtype.bytes() as i64);
+        for it in &self.positions {
+            axes[it.source].extent = it.padded;
+            address.add_term(it.source, (it.pitch * pitch) as i64);
+            for (at, is_before) in [(it.before, true), (it.before + it.windows.sources, false)] {
+                if (1..it.padded).contains(&at) {
+                    let sides = if is_before { [padding, value] } else { [value, padding] };
+                    value = exprs.add(Kind::Cut { axis: it.source, at }, &sides, dtype);
+                }
+            }
+        }
+        stores[0] = Store { access: Access { memory: Memory::Global(halo), dtype: self.dtype, address }, value };
+        [producer, reducer]
+    }
+
     /// The window's value, as a reduction of `element` over the taps.
     fn reduction(&self, exprs: &mut Exprs, element: ExprId) -> ExprId {
         use ScalarOp::*;
@@ -327,23 +367,28 @@ fn separate_channels(group: &mut Group, graph: &Graph) {
     }
     group.axes.insert(added, Axis { extent: channels, role: Role::Kept });
 
+    reindex(group, &indices, |kind| match kind {
+        Kind::Cut { axis, .. } => *axis = renumber(*axis),
+        Kind::Window(_, dims) => {
+            dims.iter_mut().for_each(|dim| (dim.result, dim.source) = (renumber(dim.result), renumber(dim.source)));
+        }
+        _ => {}
+    });
+}
+
+/// Replaces each axis of `group` by its function in `indices`, and applies `change` to every expression.
+fn reindex(group: &mut Group, indices: &[Affine], change: impl Fn(&mut Kind)) {
     let (old, mut new) = (std::mem::take(&mut group.exprs), FxHashMap::default());
     for id in old.needed(group.stores.iter().map(|store| store.value), |_| false) {
         let mut kind = old[id].kind.clone();
-        match &mut kind {
-            Kind::Index(function) | Kind::Load(Access { address: function, .. }) => {
-                *function = function.compose(&indices)
-            }
-            Kind::Cut { axis, .. } => *axis = renumber(*axis),
-            Kind::Window(_, dims) => {
-                dims.iter_mut().for_each(|dim| (dim.result, dim.source) = (renumber(dim.result), renumber(dim.source)));
-            }
-            _ => {}
+        if let Kind::Index(function) | Kind::Load(Access { address: function, .. }) = &mut kind {
+            *function = function.compose(indices);
         }
+        change(&mut kind);
         let operands: Operands = old[id].operands.iter().map(|operand| new[operand]).collect();
         new.insert(id, group.exprs.add(kind, &operands, old[id].dtype));
     }
     for store in &mut group.stores {
-        (store.access.address, store.value) = (store.access.address.compose(&indices), new[&store.value]);
+        (store.access.address, store.value) = (store.access.address.compose(indices), new[&store.value]);
     }
 }

@@ -84,3 +84,17 @@ fn every_shape_in_the_outside_list_of_pools_has_cases() {
     let sample = format!("--pool-cases {} --filter /1x1024x6x6/ --max-cases 12", quoted(&path.display().to_string()));
     assert_eq!(status(&format!("check --suite pool {sample}")), 0);
 }
+
+#[test]
+fn a_sample_of_the_outside_list_of_pools_passes_on_tile_arrays() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/pool_cases.csv");
+    if !path.exists() {
+        return eprintln!("skipped: {} is absent", path.display());
+    }
+    let listed = format!("--pool-cases {} --max-cases 4", quoted(&path.display().to_string()));
+    for (chip, shape) in
+        [("npu1", "1x32x10x10"), ("npu4", "1x512x8x6"), ("wormhole", "1x280x10x10"), ("blackhole", "1x1024x6x6")]
+    {
+        assert_eq!(status(&format!("check --suite pool {listed} --filter /{shape}/ --target {chip}")), 0, "{chip}");
+    }
+}

@@ -44,3 +44,13 @@ fn outside_files_pass_and_fuse() {
         assert_eq!(plan["kernels"].as_array().unwrap().len(), 1, "{}", path.display());
     }
 }
+
+#[test]
+fn outside_files_pass_on_tile_arrays() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/aie");
+    if !folder.exists() {
+        return eprintln!("skipped: there is no ../shared/corpus");
+    }
+    let files = ["matmul_int32", "reduction_sum", "three_matmuls"].map(|name| folder.join(format!("{name}.mlir")));
+    ["npu1", "npu4", "wormhole", "blackhole"].into_iter().for_each(|target| check_all(&files, target));
+}

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod corpus;
+mod tiles;
 mod verdicts;
 
 use std::path::PathBuf;

@@ -6,6 +6,9 @@ use rand::{Rng, SeedableRng};
 
 use crate::{KernelReport, Overrides, Program, Schedule, Sharding};
 
+/// The most tiles into which a varied schedule cuts a kernel for a tile array.
+const MAX_SIMULATED_TILES: usize = 400;
+
 /// A schedule that forces other values on some of the choices that were made for `program`.
 ///
 /// It uses only the keys that each kernel has, so it is usually legal, but compiling with it may still be refused.
@@ -39,6 +42,12 @@ fn varied(kernel: &KernelReport, random: &mut SmallRng) -> Overrides {
             ("cores", &Setting::Count(cores)) => forced.cores = Some(random.random_range(1..=cores.max(1))),
             _ => {}
         }
+    }
+    if kernel.tile_array.is_some() {
+        // Few widths are legal on a tile array, and its simulator takes long over each tile.
+        let along = |(axis, &tile): (&(usize, String), &usize)| if tile == 0 { 1 } else { axis.0.div_ceil(tile) };
+        let count = |tile: &Vec<usize>| kernel.axes.iter().zip(tile).map(along).fold(1, usize::saturating_mul);
+        (forced.vector_width, forced.tile) = (None, forced.tile.filter(|tile| count(tile) <= MAX_SIMULATED_TILES));
     }
     forced
 }

@@ -69,7 +69,11 @@ impl Sweep {
         let data =
             shapes::pick(&mut random, &[Data::Integers, Data::Integers, Data::Normal, Data::Normal, Data::Special]);
         let variation = random.random_bool(0.3).then(|| random.random());
-        let case = Case { graph: recipe.graph(), data, seed, variation, targets: self.targets.clone() };
+        // The tile arrays share one planner, so they take the cases in turn.
+        let (chips, mut targets): (Vec<Target>, Vec<Target>) =
+            self.targets.iter().cloned().partition(|target| matches!(target, Target::TileArray(_)));
+        targets.extend((seed as usize).checked_rem(chips.len()).map(|turn| chips[turn].clone()));
+        let case = Case { graph: recipe.graph(), data, seed, variation, targets };
         (recipe, case)
     }
 

@@ -7,7 +7,7 @@ mod tiled_time;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanefold_graph::{Error, ErrorKind, Graph, Layout, Result};
+use lanefold_graph::{Error, ErrorKind, Graph, Layout, MAX_TENSOR_BYTES, Result};
 use lanefold_plan::{
     Anchor, Buffers, Choices, Cpu, Fused, FusionLimits, Group, Overrides, Schedule, Setting, Sharding, fuse,
 };
@@ -17,7 +17,7 @@ pub use self::tiled::Tiled;
 use crate::code::{Code, Loops};
 use crate::memory::{Excess, MemoryMap};
 use crate::nest::{Chunks, Nest};
-use crate::pooling::Pooling;
+use crate::pooling::{Pooling, Position};
 use crate::{Chip, Estimate};
 
 /// Lowered instructions for each unit of fusion's cost, with room for vectors of several registers.
@@ -190,11 +190,7 @@ impl Analysed {
     fn new(group: Group, graph: &Graph, chip: &Chip, scratch: &mut Buffers) -> Result<Self> {
         let (nests, pooling) = if group.anchor == Anchor::Window {
             let pooling = Pooling::new(group, graph);
-            let sticks = pooling.padded_sticks().saturating_mul(pooling.channels());
-            Excess::check("padded elements", sticks, lanefold_graph::MAX_TENSOR_BYTES as usize)
-                .map_err(|excess| no_plan(chip, excess))?;
-            let pitches: Vec<usize> = pooling.dtypes().map(|dtype| dtype.bytes() * pooling.channels()).collect();
-            (Vec::from(pooling.nests(&pitches, scratch)), Some(pooling))
+            (Vec::from(pooling.unsharded_nests(scratch)), Some(pooling))
         } else {
             (vec![Nest::new(group, Vec::new(), 0)], None)
         };
@@ -275,10 +271,34 @@ fn no_plan(chip: &Chip, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Limit, format!("plan: no plan fits {}: the smallest {why}", chip.name))
 }
 
+/// `groups`, where each pooling whose least halo would take over half of a core's memory goes through DRAM instead.
+fn without_long_halos(groups: Vec<Group>, graph: &Graph, chip: &Chip, buffers: &mut Buffers) -> Result<Vec<Group>> {
+    let room = (chip.memory.bytes - chip.memory.reserved_bytes - chip.program.stack_bytes) / 2;
+    let mut kept = Vec::new();
+    for group in groups {
+        if group.anchor == Anchor::Window {
+            let pooling = Pooling::new(group.clone(), graph);
+            let padded = pooling.padded_sticks().saturating_mul(pooling.channels() * pooling.dtype.bytes());
+            Excess::check("bytes of padded source", padded, MAX_TENSOR_BYTES as usize)
+                .map_err(|it| no_plan(chip, it))?;
+            let stick =
+                (chip.pool.input_channel_multiple * pooling.dtype.bytes()).next_multiple_of(chip.dma.word_bytes);
+            if pooling.longest_halo(1).saturating_mul(stick) > room
+                && !pooling.positions.iter().any(Position::is_adaptive)
+            {
+                kept.extend(pooling.through_dram(buffers));
+                continue;
+            }
+        }
+        kept.push(group);
+    }
+    Ok(kept)
+}
+
 /// Fuses `graph` as far as the chip's channels, descriptors and program memory allow.
 ///
 /// Fusion counts values that are yet to be computed as operands, so a limit of as many as there are channels also cuts
-/// groups that would have fitted. It is tried only if a looser one leaves a group that does not.
+/// groups that would have fitted. It is used only where it gives every tensor a channel and a looser one does not.
 fn fuse_for(graph: &Graph, chip: &Chip) -> Result<(Vec<Analysed>, Buffers, Vec<Layout>)> {
     let instructions = (chip.program.bytes - chip.program.runtime_bytes) / chip.program.instruction_bytes;
     let loose = FusionLimits {
@@ -289,14 +309,18 @@ fn fuse_for(graph: &Graph, chip: &Chip) -> Result<(Vec<Analysed>, Buffers, Vec<L
     };
     let narrow = FusionLimits { operands: loose.operands.min(chip.dma.input_channels), ..loose };
     let attempt = |limits: FusionLimits| {
-        let Fused { groups, buffers, outputs } = fuse(graph, limits);
+        let Fused { groups, mut buffers, outputs } = fuse(graph, limits);
+        let groups = without_long_halos(groups, graph, chip, &mut buffers)?;
         let scratch = &mut buffers.clone();
         let groups = groups.into_iter().map(|group| Analysed::new(group, graph, chip, scratch));
         Ok((groups.collect::<Result<Vec<_>>>()?, buffers, outputs))
     };
     let mut fused = attempt(loose)?;
     if !fused.0.iter().all(|group| group.has_own_channels) {
-        fused = attempt(narrow)?;
+        let cut = attempt(narrow)?;
+        if cut.0.iter().all(|group| group.has_own_channels) {
+            fused = cut;
+        }
     }
     if fused.0.iter().any(|group| group.excess.is_some()) {
         fused = attempt(FusionLimits { cost: 1, operands: 1, pieces: 1, ..loose })?;

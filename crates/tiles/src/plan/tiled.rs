@@ -9,6 +9,9 @@ use crate::boxes::{Region, even_part, fill, volume};
 use crate::memory::{Local, MemoryMap};
 use crate::nest::{Chunks, Nest};
 
+/// The share of the estimated time that a smaller tile has to save.
+const LEAST_GAIN: f64 = 0.04;
+
 /// A kernel whose cores each work through tiles of their own.
 pub struct Tiled {
     pub nest: Nest,
@@ -138,36 +141,59 @@ impl<'a> Tiler<'a> {
         Candidate { grid, slices: down.saturating_mul(across), tile, memory, estimate, work }
     }
 
+    /// The candidates that have half of the tile of `whole` along one axis.
+    fn halves(&self, largest: Grid, whole: &Candidate<Division>) -> impl Iterator<Item = Candidate<Division>> {
+        (0..whole.tile.len()).filter(|&axis| whole.tile[axis] > 1).map(move |axis| {
+            let (mut tile, quantum) = (whole.tile.clone(), self.quanta[axis]);
+            let half = tile[axis].div_ceil(2);
+            tile[axis] = if tile[axis] > quantum { half.next_multiple_of(quantum) } else { half };
+            self.keep_order(&mut tile);
+            self.candidate(largest, tile, whole.work.depth)
+        })
+    }
+
     /// Halves the tile until it fits, each time along the axis that loses the least time for the bytes that it saves.
     fn shrink(&self, largest: Grid, mut best: Candidate<Division>) -> Candidate<Division> {
+        // Arithmetic counts a little even while transfers hide it, or tiles would shrink for nothing.
+        let cost = |it: &Candidate<Division>| it.estimate.seconds + it.estimate.compute / 4.0;
         while best.memory.end() > self.search.chip.memory.bytes {
-            let halved = |axis: usize| {
-                let (mut tile, quantum) = (best.tile.clone(), self.quanta[axis]);
-                let half = tile[axis].div_ceil(2);
-                tile[axis] = if tile[axis] > quantum { half.next_multiple_of(quantum) } else { half };
-                self.keep_order(&mut tile);
-                self.candidate(largest, tile, best.work.depth)
-            };
             let loss = |it: &Candidate<Division>| {
                 let saved = best.memory.end() as f64 - it.memory.end() as f64;
-                if saved > 0.0 { (it.estimate.seconds - best.estimate.seconds) / saved } else { f64::INFINITY }
+                if saved > 0.0 { (cost(it) - cost(&best)) / saved } else { f64::INFINITY }
             };
-            let smaller = (0..best.tile.len()).filter(|&axis| best.tile[axis] > 1).map(halved);
-            let Some(next) = smaller.min_by(|a, b| loss(a).total_cmp(&loss(b))) else { break };
+            let Some(next) = self.halves(largest, &best).min_by(|a, b| loss(a).total_cmp(&loss(b))) else { break };
             best = next;
         }
         best
+    }
+
+    /// Goes on halving a tile that fits, for as long as that lets enough more transfers overlap arithmetic.
+    fn refine(&self, largest: Grid, mut best: Candidate<Division>) -> Candidate<Division> {
+        loop {
+            let pays = |it: &Candidate<Division>| {
+                it.estimate.seconds < best.estimate.seconds * (1.0 - LEAST_GAIN)
+                    && it.memory.check(self.search.chip).is_ok()
+            };
+            let faster = self.halves(largest, &best).filter(pays);
+            let Some(next) = faster.min_by(|a, b| a.estimate.seconds.total_cmp(&b.estimate.seconds)) else {
+                return best;
+            };
+            best = next;
+        }
     }
 
     /// The fastest candidate on `largest` that fits, or else the smallest.
     fn best_on(&self, largest: Grid) -> Candidate<Division> {
         let search = self.search;
         let tile = search.tile.clone().unwrap_or_else(|| self.first_tile(largest));
-        let with_depth = |depth: usize| {
+        let [single, double] = [1, 2].map(|depth| {
             let first = self.candidate(largest, tile.clone(), depth);
-            if search.tile.is_none() || search.may_shrink { self.shrink(largest, first) } else { first }
-        };
-        let (single, double) = (with_depth(1), with_depth(2));
+            match search.tile {
+                None => self.refine(largest, self.shrink(largest, first)),
+                Some(_) if search.may_shrink => self.shrink(largest, first),
+                Some(_) => first,
+            }
+        });
         let is_better = double.memory.check(search.chip).is_ok() && double.estimate.seconds < single.estimate.seconds;
         if is_better { double } else { single }
     }
@@ -239,7 +265,7 @@ pub(super) fn choose(
         let Division { chunks, depth, .. } = best.work;
         let reason = match (best.slices, chunks.each) {
             (1, 1) => "a core's whole share fits its memory",
-            (_, 1) => "a core's share does not fit its memory at once",
+            (_, 1) => "it fits a core's memory, and no half of it is much faster",
             _ => "the reduced axis is streamed through a core's memory",
         };
         choices.note(forced, "tile", Setting::Extents(best.tile.clone()), reason);

@@ -87,8 +87,9 @@ impl<'a> Model<'a> {
         for stage in if nest.is_one_step(chunks) { std::slice::from_ref(&self.whole) } else { &self.staged } {
             let runs = slices * if stage.runs_for_each_chunk { chunks.each as f64 } else { 1.0 };
             let vectors = |axes: AxisSet| (positions(axes) / self.code.width as f64).ceil();
+            let start = if stage.streams.is_empty() { 0.0 } else { chip.time.step_cycles as f64 };
             demand.compute_cycles +=
-                runs * stage.cycles.iter().map(|&(axes, cycles)| vectors(axes) * cycles).sum::<f64>();
+                runs * stage.cycles.iter().fold(start, |sum, &(axes, cycles)| sum + vectors(axes) * cycles);
             for &(stream, is_read) in &stage.streams {
                 let sides = [(axes[0], grid.rows), (axes[1], grid.columns), (nest.row, grid.parts)];
                 let traffic = Traffic {
