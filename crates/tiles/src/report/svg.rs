@@ -12,7 +12,8 @@ const BAND: f64 = 440.0;
 const TOP: f64 = 100.0;
 const PANEL: f64 = 300.0;
 const IDLE: &str = "#eceff1";
-const BUFFER_COLOURS: [&str; 6] = ["#4e79a7", "#f28e2b", "#59a14f", "#b07aa1", "#edc948", "#76b7b2"];
+const BUFFER_COLOURS: [&str; 9] =
+    ["#4e79a7", "#f28e2b", "#59a14f", "#b07aa1", "#edc948", "#76b7b2", "#e15759", "#9c755f", "#ff9da7"];
 
 /// An SVG document for the `kernels` of a plan for the chip of this `name`.
 pub fn svg(name: &str, kernels: &[&Report]) -> String {
@@ -35,10 +36,10 @@ pub fn svg(name: &str, kernels: &[&Report]) -> String {
     )
 }
 
-/// The colour of a core. Neighbours are a golden angle apart in hue.
+/// The colour of a core. Neighbours differ in hue, along a row and down a column.
 fn colour(core: usize, is_pale: bool) -> String {
     let (middle, swing) = if is_pale { (220.0, 28.0) } else { (165.0, 70.0) };
-    let channel = |phase: f64| (middle + swing * (core as f64 * 137.5 + phase).to_radians().cos()) as u8;
+    let channel = |phase: f64| (middle + swing * (core as f64 * 100.0 + phase).to_radians().cos()) as u8;
     format!("#{:02x}{:02x}{:02x}", channel(0.0), channel(120.0), channel(240.0))
 }
 
