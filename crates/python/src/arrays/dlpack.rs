@@ -61,9 +61,11 @@ impl Tensor {
 
     /// The extents, and the strides in bytes.
     fn axes(&self) -> (impl Iterator<Item = usize>, impl Iterator<Item = i64>) {
-        // SAFETY: since DLPack 1.2, both pointers hold `rank` values unless the rank is zero.
-        let read =
-            |values| if self.rank == 0 { &[][..] } else { unsafe { slice::from_raw_parts(values, self.rank as _) } };
+        let read = |values| match self.rank as usize {
+            0 => &[][..],
+            // SAFETY: since DLPack 1.2, both pointers hold `rank` values unless the rank is zero.
+            rank => unsafe { slice::from_raw_parts(values, rank) },
+        };
         let bytes = i64::from(self.dtype.bits / 8);
         (
             read(self.shape).iter().map(|&extent| extent as usize),
