@@ -6,14 +6,14 @@ use lanefold_kernel::{ANY_LANE, Builder, Value};
 pub(crate) fn permute(b: &mut Builder, sources: &[Value], picks: &[(usize, usize)]) -> Value {
     let lanes = usize::from(b.ty(sources[0]).lanes);
     let mut result = sources[0];
-    for next in usize::from(sources.len() > 1)..sources.len() {
+    for (next, &other) in sources.iter().enumerate().skip(usize::from(sources.len() > 1)) {
         let pattern = (0..lanes).map(|lane| match picks.get(lane) {
             Some(&(0, from)) if next <= 1 => from as u8,
             Some(&(source, from)) if source == next => (lanes + from) as u8,
             Some(&(source, _)) if source < next => lane as u8,
             _ => ANY_LANE,
         });
-        result = b.shuffle(result, sources[next], pattern);
+        result = b.shuffle(result, other, pattern);
     }
     result
 }
