@@ -68,6 +68,12 @@ def load(name, dtype, batch):
     return model.eval(), run
 
 
+def check(actual, expected):
+    assert (actual.dtype, actual.shape, actual.stride()) == (expected.dtype, expected.shape, expected.stride())
+    error = (actual.double() - expected.double()).norm() / expected.double().norm()
+    assert error < TOLERANCES[str(expected.dtype).removeprefix("torch.")], f"it is {error:.1e} from eager mode's result"
+
+
 def seconds(run, model):
     start = time.perf_counter()
     run(model)
@@ -78,11 +84,10 @@ def steady(name, dtype, batch, backends, budget):
     """The seconds for one run on each back end."""
     torch._dynamo.reset()
     model, run = load(name, dtype, batch)
-    expected = run(model).double()
+    expected = run(model)
     models = {backend: compiled(model, backend) for backend in backends}
-    for backend, model in models.items():
-        error = (run(model).double() - expected).norm() / expected.norm()
-        assert error < TOLERANCES[dtype], f"{name} on {backend} differs from eager mode by {error:.1e}"
+    for model in models.values():
+        check(run(model), expected)
     best, end = dict.fromkeys(backends, math.inf), time.perf_counter() + budget
     while time.perf_counter() < end:
         for backend, model in models.items():

@@ -6,6 +6,7 @@ entry, which takes some minutes.
 
 import argparse
 import collections
+import functools
 import itertools
 import sys
 import warnings
@@ -54,7 +55,7 @@ def samples_of(op, dtype, gradients, limit):
     ]
 
 
-def compare(op, dtype, gradients, limit, dynamic):
+def compare(op, dtype, gradients, limit, dynamic, compiler):
     """Compiles all the samples as one graph, since a graph costs more than an operation."""
     samples = samples_of(op, dtype, gradients, limit)
     leaves, structure = tree_flatten([(sample.input, sample.args, sample.kwargs) for sample in samples])
@@ -67,7 +68,7 @@ def compare(op, dtype, gradients, limit, dynamic):
 
     def counting(module, examples):
         graphs.append(module)
-        return backend(module, examples, options={"strict": True})
+        return compiler(module, examples)
 
     torch._dynamo.reset()
     try:
@@ -114,13 +115,18 @@ def outcome_of(op, kind, limit, dynamic):
     if dtype not in op.supported_dtypes("cpu") or (gradients and not op.supports_autograd):
         return "skipped", "PyTorch does not support it"
     try:
-        compare(op, dtype, gradients, limit, dynamic)
+        compare(op, dtype, gradients, limit, dynamic, functools.partial(backend, options={"strict": True}))
     except Skipped as reason:
         return "skipped", reason
     except Exception as error:
         if isinstance(error, UnsupportedError) and "strict mode forbids" in str(error):
             return "falls back", str(error).partition("PyTorch for ")[2]
-        return "FAILS", f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+        try:
+            compare(op, dtype, gradients, limit, dynamic, torch._dynamo.lookup_backend("aot_eager"))
+        except Exception:
+            return "skipped", f"aot_eager fails too ({reason})"
+        return "FAILS", reason
     return "matches", ""
 
 

@@ -17,9 +17,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.nn import Parameter
 
-from lanefold._dynamo.compiler import Settings, compile_graph
+from lanefold._dynamo.compiler import Settings, compile_graph, split_training_graph
 from lanefold._dynamo.decompositions import DECOMPOSITIONS
 
 
@@ -35,11 +35,12 @@ def backend(
     known = [field.name for field in dataclasses.fields(Settings)]
     if unknown := sorted({*(options or ())} - {*known}):
         raise ValueError(f"torch.compile: Lanefold has the options {known}, and not {unknown}")
-    compiler = functools.partial(compile_graph, settings=Settings(**(options or {})))
+    parameters = {at for at, example in enumerate(examples) if isinstance(example, Parameter)}
+    compiler = functools.partial(compile_graph, settings=Settings(**(options or {})), parameters=parameters)
     return aot_autograd(
         fw_compiler=functools.partial(compiler, is_inference=False),
         inference_compiler=functools.partial(compiler, is_inference=True),
         decompositions=DECOMPOSITIONS,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split_training_graph,
         keep_inference_input_mutations=True,
     )(module, examples)

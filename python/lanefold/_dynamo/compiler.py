@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 from torch.fx.graph import _BoxedCodeGen
 
 from lanefold._dynamo.convolutions import lay_out_convolutions
-from lanefold._dynamo.freezing import once_for_each_tensor, weight_conversions
+from lanefold._dynamo.freezing import mark_parameters, once_for_each_tensor, weight_conversions
 from lanefold._dynamo.lowerings import Role
 from lanefold._dynamo.partition import Region, partition
 from lanefold._dynamo.region import Body, JittedBody, log, with_eager_errors
@@ -29,8 +30,16 @@ class Settings:
     """Whether inference may assume that the values of parameters never change."""
 
 
-def compile_graph(module: GraphModule, examples: Any, *, settings: Settings, is_inference: bool) -> Callable[..., Any]:
-    """A function that takes the graph's inputs as one list, which it empties."""
+def split_training_graph(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """The forward and the backward graph. Layouts are chosen first, so that saved images are channels-last too."""
+    lay_out_convolutions(joint.graph, roles_of(joint.graph), packs=False)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def compile_graph(
+    module: GraphModule, examples: Any, *, settings: Settings, parameters: set[int], is_inference: bool
+) -> Callable[..., Any]:
+    """A function that takes the inputs as one list, which it empties. See `mark_parameters` for `parameters`."""
     graph = module.graph
     for write in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
         write.replace_all_uses_with(write.args[0])
@@ -39,6 +48,7 @@ def compile_graph(module: GraphModule, examples: Any, *, settings: Settings, is_
 
     freezes = settings.freeze and is_inference
     if is_inference:
+        mark_parameters(graph, parameters)
         lay_out_convolutions(graph, roles, packs=freezes)
     conversions = weight_conversions(graph)
     frozen = set(conversions if freezes else ())

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from lanefold._dynamo.freezing import is_weight
 from lanefold._dynamo.lowerings import Role
-from lanefold._dynamo.metadata import Placement, estimate, value_of
+from lanefold._dynamo.metadata import Placement, estimate, tensors_of, value_of
 from lanefold._dynamo.support import tensor_obstacle
 
 aten, mkldnn = torch.ops.aten, torch.ops.mkldnn
@@ -30,13 +30,16 @@ def lay_out_convolutions(graph: torch.fx.Graph, roles: dict[Node, Role], packs: 
 
 
 def _is_image_convolution(node: Node) -> bool:
-    if node.target is not aten.convolution.default:
+    if node.target not in (aten.convolution.default, aten.convolution_backward.default):
         return False
-    result = value_of(node)
-    is_plain = not any(tensor_obstacle(value_of(operand)) for operand in node.args[:3] if operand is not None)
-    return (
-        is_plain and result.ndim == 4 and result.is_cpu and result.is_floating_point() and estimate(result.numel()) > 0
-    )
+    operands = [value_of(operand) for operand in node.args[:3] if operand is not None]
+    is_plain = all(x.is_cpu and x.is_floating_point() and not tensor_obstacle(x) for x in operands)
+    return is_plain and all(x.ndim == 4 and estimate(x.numel()) > 0 for x in operands[:2])
+
+
+def _can_pack(convolution: Node) -> bool:
+    weight, is_transposed = convolution.args[1], convolution.args[6]
+    return is_weight(weight) and not is_transposed and value_of(weight).dtype != torch.float64
 
 
 @functools.cache
@@ -67,35 +70,37 @@ class _Layouts:
         self._convolutions: set[Node] = set()
 
     def convolve(self, node: Node) -> None:
-        x, weight, bias, stride, padding, dilation, is_transposed, _, groups = node.args
-        dtype = _working_type(value_of(node).dtype)
+        """Lays out the operands and results of a convolution, or of its gradients."""
+        dtype = _working_type(value_of(node.all_input_nodes[0]).dtype)
+        is_forward = node.target is aten.convolution.default
         with self._graph.inserting_before(node):
-            x, bias = self._operand(x, dtype), bias and self._operand(bias, dtype)
-            if self._packs and is_weight(weight) and not is_transposed and dtype != torch.float64:
-                geometry = (*(list(pair) * (3 - len(pair)) for pair in (padding, stride, dilation)), groups)
-                if value_of(weight).dtype != dtype:
-                    weight = self._operand(weight, dtype)
-                shape = list(map(estimate, value_of(x).shape))
-                packed = self._graph.call_function(
-                    mkldnn._reorder_convolution_weight.default, (weight, *geometry, shape)
-                )
-                node.target = mkldnn._convolution_pointwise.default
-                node.args = (x, packed, bias, *geometry, "none", [], None)
+            if self._packs and is_forward and _can_pack(node):
+                self._pack(node, dtype)
             else:
-                node.args = (x, self._operand(weight, dtype), bias, *node.args[3:])
+                node.args = (*(operand and self._operand(operand, dtype) for operand in node.args[:3]), *node.args[3:])
         self._convolutions.add(node)
-        if dtype != value_of(node).dtype:
-            narrowed = self._copy_for(list(node.users), node, value_of(node))
-            node.meta["val"] = _channels_last(value_of(node), dtype)
-            node = narrowed
-        self._relay(node)
+        for result in [node] if is_forward else list(filter(tensors_of, node.users)):
+            eager = value_of(result)
+            if dtype != eager.dtype:
+                result.meta["val"] = _channels_last(eager, dtype)
+                result = self._copy_for(list(result.users), result, eager)
+            self._relay(result)
+
+    def _pack(self, node: Node, dtype: Any) -> None:
+        x, weight, bias, stride, padding, dilation, _, _, groups = node.args
+        x, bias = self._operand(x, dtype), bias and self._operand(bias, dtype)
+        weight = weight if value_of(weight).dtype == dtype else self._operand(weight, dtype)
+        geometry = (*(list(pair) * (3 - len(pair)) for pair in (padding, stride, dilation)), groups)
+        arguments = (weight, *geometry, list(map(estimate, value_of(x).shape)))
+        packed = self._graph.call_function(mkldnn._reorder_convolution_weight.default, arguments)
+        node.target, node.args = mkldnn._convolution_pointwise.default, (x, packed, bias, *geometry, "none", [], None)
 
     def propagate(self, node: Node) -> None:
         """Keeps the result of `node`, which is Lanefold's, channels-last if it comes from such an image."""
         if not self._near.isdisjoint(node.all_input_nodes):
             if not isinstance(value_of(node), torch.Tensor):
                 self._near.add(node)
-            elif value_of(node).ndim == 4:
+            else:
                 self._relay(node)
 
     def restore(self) -> None:
@@ -106,9 +111,9 @@ class _Layouts:
                 self._copy_for(users, node, eager)
 
     def _relay(self, node: Node) -> None:
-        eager = value_of(node)
-        node.meta["val"], self._eager[node] = _channels_last(eager, eager.dtype), eager
-        self._near.add(node)
+        if (eager := value_of(node)).ndim == 4:
+            node.meta["val"], self._eager[node] = _channels_last(eager, eager.dtype), eager
+            self._near.add(node)
 
     def _operand(self, node: Node, dtype: Any) -> Node:
         if node not in self._operands:
@@ -117,8 +122,11 @@ class _Layouts:
         return self._operands[node]
 
     def _copy(self, node: Node, value: Any) -> Node:
-        # A region gives each result the strides of its fake tensor.
-        copy = self._graph.call_function(aten._to_copy.default, (node,), {"dtype": value.dtype})
+        # A region gives each result the strides of its fake tensor. The format keeps unlike copies from being merged.
+        layout = torch.channels_last if value.ndim == 4 and estimate(value.stride(1)) == 1 else torch.contiguous_format
+        copy = self._graph.call_function(
+            aten._to_copy.default, (node,), {"dtype": value.dtype, "memory_format": layout}
+        )
         copy.meta["val"], self._roles[copy] = value, Role.COMPUTE
         return copy
 

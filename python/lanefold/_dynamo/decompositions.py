@@ -5,13 +5,16 @@ lowering does, so the operations that models are mostly made of have rows of the
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
+from lanefold._dynamo.lowerings.indexing import MEAN
 from lanefold._dynamo.support import tensor_obstacle
 
 aten = torch.ops.aten
@@ -21,8 +24,8 @@ _FORWARD = (
     " _batch_norm_no_update _fused_rms_norm _prelu_kernel _weight_norm_interface addcdiv addcmul addr"
     " binary_cross_entropy binary_cross_entropy_with_logits celu channel_shuffle diag_embed diagonal_copy elu"
     " expand_copy frac glu hardshrink hardsigmoid hardswish huber_loss isneginf isposinf lerp linalg_cross"
-    " log_sigmoid_forward logaddexp2 logit mish mse_loss nll_loss2d_forward nll_loss_forward permute_copy"
-    " pixel_shuffle pixel_unshuffle renorm rot90 sinc smooth_l1_loss soft_margin_loss softplus softshrink"
+    " log_sigmoid_forward logaddexp2 logit mish mse_loss permute_copy"
+    " norm pixel_shuffle pixel_unshuffle renorm rot90 sinc smooth_l1_loss soft_margin_loss softplus softshrink"
     " special_entr special_xlog1py squeeze_copy t_copy threshold trace transpose_copy unfold_copy unsqueeze_copy"
     " view_copy xlogy"
 )
@@ -35,6 +38,14 @@ _BACKWARD = (
     " slice_backward smooth_l1_loss_backward soft_margin_loss_backward softplus_backward softshrink_backward"
     " tanh_backward threshold_backward"
 )
+_FOR_EACH = {
+    "abs exp neg reciprocal rsqrt sign sqrt copy": "default",
+    "add mul div": "List Scalar ScalarList Tensor",
+    "sub lerp": "List Scalar ScalarList",
+    "pow": "List Scalar ScalarList ScalarAndTensor",
+    "maximum minimum": "List",
+    "addcmul addcdiv": "Scalar ScalarList",
+}
 
 
 def _class_loss_backward(
@@ -45,7 +56,7 @@ def _class_loss_backward(
     shape = [-1 if other == axis else 1 for other in range(x.ndim)]
     target = target.unsqueeze(axis) if x.ndim > 1 else target
     gradient = gradient.unsqueeze(axis) if gradient.ndim and x.ndim > 1 else gradient
-    gradient = gradient / total_weight if reduction == 1 else gradient
+    gradient = gradient / total_weight if reduction == MEAN else gradient
     gradient = gradient if weight is None else gradient * weight.view(shape)
     is_target = (torch.arange(x.shape[axis], device=x.device).view(shape) == target) & (target != ignore_index)
     return torch.where(is_target, -gradient, 0)
@@ -100,12 +111,25 @@ def _encoder_layer(x: Any, width: int, heads: int, *args: Any) -> Any:
         activation = functional.gelu if uses_gelu else functional.relu
         return functional.linear(activation(functional.linear(x, *widening)), *narrowing)
 
-    for block, affine in ((attend, first_norm), (feed_forward, second_norm)):
+    for block, (weight, bias) in ((attend, first_norm), (feed_forward, second_norm)):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [width], *affine, eps))
+            x = x + block(functional.layer_norm(x, [width], weight, bias, eps))
         else:
-            x = functional.layer_norm(x + block(x), [width], *affine, eps)
+            x = functional.layer_norm(x + block(x), [width], weight, bias, eps)
     return x.contiguous()
+
+
+def _for_each(name: str) -> Callable[..., Any]:
+    """One of the `_foreach_` operations that optimisers use: the plain one, on each element of its lists."""
+    operation = getattr(aten, name)
+    if name in ("addcmul", "addcdiv"):
+        operation = lambda x, first, second, value=1: getattr(aten, name)(x, first, second, value=value)
+
+    def for_each(*args: Any, **kwargs: Any) -> Any:
+        columns = [argument if isinstance(argument, list | tuple) else itertools.repeat(argument) for argument in args]
+        return [operation(*row, **kwargs) for row in zip(*columns, strict=False)]
+
+    return for_each
 
 
 def _if_supported(decomposition: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,7 +137,7 @@ def _if_supported(decomposition: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(decomposition)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        is_supported = not any(tensor_obstacle(x) for x in args if isinstance(x, torch.Tensor))
+        is_supported = not any(tensor_obstacle(x) for x in tree_leaves(args) if isinstance(x, torch.Tensor))
         return decomposition(*args, **kwargs) if is_supported else NotImplemented
 
     return guarded
@@ -124,6 +148,11 @@ _OWN = {
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.nll_loss_backward.default: _class_loss_backward,
     aten.nll_loss2d_backward.default: _class_loss_backward,
+    **{
+        getattr(getattr(aten, f"_foreach_{name}"), overload): _for_each(name)
+        for names, overloads in _FOR_EACH.items()
+        for name, overload in itertools.product(names.split(), overloads.split())
+    },
 }
 _TORCHS = get_decompositions([getattr(aten, name) for name in f"{_FORWARD} {_BACKWARD}".split()])
 

@@ -1,15 +1,22 @@
 """Finds the work that only converts a parameter, and under `freeze` does it once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch.fx import Node
 from torch.utils.weak import WeakIdKeyDictionary
 
-from lanefold._dynamo.metadata import value_of
-
 _CONVERSIONS = ("aten._to_copy.default", "mkldnn._reorder_convolution_weight.default")
+_IS_PARAMETER = "lanefold_is_parameter"
+
+
+def mark_parameters(graph: torch.fx.Graph, places: Container[int]) -> None:
+    """Notes which inputs of `graph` are parameters, given their `places` among those of Dynamo's graph."""
+    for node in graph.find_nodes(op="placeholder"):
+        origin = node.meta.get("desc")
+        node.meta[_IS_PARAMETER] = isinstance(origin, PlainAOTInput) and origin.idx in places
 
 
 def _is_conversion(node: Node) -> bool:
@@ -20,7 +27,7 @@ def is_weight(node: Node) -> bool:
     """Whether `node` is a parameter that the graph does not write to, or a conversion of one."""
     while _is_conversion(node):
         node = node.all_input_nodes[0]
-    if node.op != "placeholder" or not isinstance(value_of(node), torch.nn.Parameter):
+    if not node.meta.get(_IS_PARAMETER):
         return False
     return not any(user.target is torch.ops.aten.copy_.default and user.args[0] is node for user in node.users)
 

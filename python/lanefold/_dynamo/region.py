@@ -49,16 +49,18 @@ class _Call(NamedTuple):
     dtypes: list[str]
     """Those of its results."""
 
+    @classmethod
+    def of(cls, node: Node, slots: dict[Node, _Slot]) -> "_Call":
+        args, kwargs = map_arg((node.args, node.kwargs), slots.get)
+        return cls(node.target, args, kwargs, list(map(type_name, tensors_of(node))))
+
 
 class Body:
     """A region apart from its graph. The same layer of a model gives a body of the same `repr` wherever it stands."""
 
     def __init__(self, region: Region) -> None:
         slots = {node: _Slot(number) for number, node in enumerate((*region.inputs, *region.nodes))}
-        self._calls = [
-            _Call(node.target, *map_arg((node.args, node.kwargs), slots.get), list(map(type_name, tensors_of(node))))
-            for node in region.nodes
-        ]
+        self._calls = [_Call.of(node, slots) for node in region.nodes]
         self._lowerings = list(map(lowering_of, region.nodes))
         self._outputs = [(slots[node], Placement.of(value_of(node))) for node in region.outputs]
         self._device = tensors_of(next(iter(region.nodes)))[0].device

@@ -62,7 +62,7 @@ def is_work(node: Node) -> bool:
 
 def roles_of(graph: torch.fx.Graph) -> dict[Node, Role]:
     """The nodes that Lanefold can run. One that picks a result of another has the role of that."""
-    roles = {}
+    roles: dict[Node, Role] = {}
     for node in graph.nodes:
         if node.target is operator.getitem:
             if node.args[0] in roles:

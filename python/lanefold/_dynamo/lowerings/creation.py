@@ -39,12 +39,14 @@ _filled(0, "empty.memory_format empty_strided empty_permuted", "empty_like", "ne
 
 @lowers("arange.start,start_step")
 def _arange(out: Result, start: Any, end: Any, step: Any = 1, **options: Any) -> Any:
-    if out.dtype == "int64":
-        start, end, step = int(start), int(end), int(step)
-    if all(type(bound) is int for bound in (start, end, step)):
-        return cast(ops.arange([start, end, step], "int64"), out.dtype)
-    positions = cast(ops.arange([0, ops.arange([start, end, step], "float64").shape[0], 1], "int64"), "float64")
-    return add(scaled(positions, step), start)
+    # For a narrower integer type, PyTorch counts the elements before it truncates the bounds.
+    convert = int if out.dtype == "int64" else float
+    (count,) = ops.arange([convert(start), convert(end), convert(step)], "float64").shape
+    positions = ops.arange([0, count, 1], "int64")
+    if out.is_float and not all(type(bound) is int for bound in (start, step)):
+        return add(scaled(cast(positions, "float64"), step), start)
+    steps = scaled(positions, int(step))
+    return add(steps, int(start)) if start else steps
 
 
 @lowers("arange")

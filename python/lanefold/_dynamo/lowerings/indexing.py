@@ -4,8 +4,11 @@ from typing import Any
 
 import torch
 
-from lanefold._dynamo.lowerings.table import Result, Role, apply, cast, lowers
+from lanefold._dynamo.lowerings.table import Result, Role, apply, cast, divide, lowers, multiply, wide
 from lanefold._native import ops, views
+
+NO_REDUCTION, MEAN = 0, 1
+"""Two values of the argument `reduction` of a loss."""
 
 _MASKS = (torch.bool, torch.uint8)
 
@@ -45,6 +48,21 @@ def _gather(out: Result, x: Any, dim: int, indices: Any, *, sparse_grad: bool = 
 @lowers("take", Role.LOOKUP)
 def _take(out: Result, x: Any, indices: Any) -> Any:
     return ops.take(x, indices, None)
+
+
+@lowers("nll_loss_forward nll_loss2d_forward", Role.LOOKUP)
+def _class_loss(out: Result, x: Any, target: Any, weight: Any, reduction: int, ignore_index: int) -> Any:
+    axis = min(x.ndim - 1, 1)
+    target = views.reshape(target, [*x.shape[:axis], 1, *x.shape[axis + 1 :]])
+    is_counted = apply("not_equal", target, ignore_index)
+    classes = ops.where(is_counted, _from_the_start(target, x.shape[axis]), 0)
+    weights = wide(1 if weight is None else ops.take(weight, classes, 0), out.dtype)
+    losses = multiply(apply("negative", wide(ops.take_along_axis(x, classes, axis), out.dtype)), weights)
+    losses, total_weight = ops.where(is_counted, losses, 0), ops.reduce("sum", ops.where(is_counted, weights, 0))
+    if reduction == NO_REDUCTION:
+        return [views.squeeze(losses, axis), 0 if x.ndim > 1 else total_weight]
+    total = ops.reduce("sum", losses)
+    return [divide(total, total_weight) if reduction == MEAN else total, total_weight]
 
 
 def _selects_by_mask(x: Any, indices: Any) -> str | None:
