@@ -143,9 +143,12 @@ fn shards_have_the_vendors_sizes_and_slices_are_fewest() {
             let unsliced = &plan.rejected[0];
             assert!(unsliced.contains(&format!("input shard {input}, halo {halo},")), "{unsliced}");
             assert!(unsliced.contains(&format!("output shard {output})")), "{unsliced}");
-            // With one slice less, not even the shards of the input and output and a halo as long as the input fit.
-            assert!((2 * input + output) / (plan.slices - 1) > plan.memory_limit * 3 / 4, "{}", plan.slices);
         }
+        let pool = max_pool(image(shape), window(3, 2, 1));
+        let slices = report(&pool, "wormhole", r#"{"sharding": "height"}"#).slices;
+        let fewer =
+            format!(r#"{{"sharding": "height", "tile": [0, {}, 0, 0, 0, 0]}}"#, (shape[2] / 2).div_ceil(slices - 1));
+        assert!(planned(&pool, "wormhole", &fewer).is_err(), "{fewer}");
     }
     for (side, sticks) in [(56, 13), (64, 16)] {
         let plan =

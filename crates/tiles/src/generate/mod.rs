@@ -29,25 +29,28 @@ type Templates = FxHashMap<(Stage, Extents, Extents), Arc<Template>>;
 pub struct Steps([Templates; 2]);
 
 impl Kernel {
-    /// The program of each core for one slice.
-    pub(crate) fn programs(&self, chip: &Chip, slice: usize, steps: &mut Steps) -> Vec<Vec<Instruction>> {
+    /// The program of each core for one slice. Those of a tiled kernel are written only as they are asked for.
+    pub(crate) fn programs<'a>(
+        &'a self,
+        chip: &'a Chip,
+        slice: usize,
+        steps: &'a mut Steps,
+    ) -> Box<dyn Iterator<Item = Vec<Instruction>> + 'a> {
         let plan = &self.chosen;
         let tiled = match &plan.work {
             Work::Tiled(tiled) => tiled,
-            Work::Pooled(pooled) => return halo::programs(chip, plan, pooled, slice, steps),
+            Work::Pooled(pooled) => return Box::new(halo::programs(chip, plan, pooled, slice, steps).into_iter()),
         };
-        let program = |core: usize| {
+        Box::new((0..plan.grid.cores()).map(move |core| {
             let mut program = Vec::new();
             if let Some(region) = tiled.region(plan.grid, &plan.tile, core, slice) {
                 let (part, chunks) = (plan.grid.role(core)[2], tiled.division.chunks);
-                let (nest, templates) = (&tiled.nest, &mut steps.0[0]);
-                let mut writer = Writer::new(chip, &plan.memory, nest, templates, &mut program);
+                let mut writer = Writer::new(chip, &plan.memory, &tiled.nest, &mut steps.0[0], &mut program);
                 writer.turn = slice * chunks.each;
                 writer.tile(region, &plan.tile, chunks, Team { leader: core - part, part });
             }
             program
-        };
-        (0..plan.grid.cores()).map(program).collect()
+        }))
     }
 }
 

@@ -133,6 +133,9 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The chosen candidate, and why each other was rejected; or else why the smallest does not fit.
+type Selection<T> = Result<(Candidate<T>, Vec<String>), String>;
+
 /// What a search for candidates is given.
 struct Search<'a> {
     chip: &'a Chip,
@@ -155,8 +158,8 @@ impl Search<'_> {
         MemoryMap::new(self.chip, self.code.stack_bytes)
     }
 
-    /// The fastest of `candidates` that fits, and why each other is rejected; or else why the smallest does not fit.
-    fn select<T>(&self, mut candidates: Vec<Candidate<T>>) -> Result<(Candidate<T>, Vec<String>), String> {
+    /// The fastest of `candidates` that fits.
+    fn select<T>(&self, mut candidates: Vec<Candidate<T>>) -> Selection<T> {
         let misfit = |it: &Candidate<T>| it.memory.check(self.chip).err().map(|why| format!("{why} ({})", it.memory));
         let fitting = candidates.iter().enumerate().filter(|(_, it)| it.memory.check(self.chip).is_ok());
         let Some((best, _)) = fitting.min_by(|a, b| a.1.estimate.seconds.total_cmp(&b.1.estimate.seconds)) else {
@@ -251,12 +254,14 @@ impl Analysed {
             ("stack_bytes", Overrides { stack_bytes: None, ..forced.clone() }),
             ("sharding", Overrides { sharding: None, ..forced.clone() }),
             ("cores", Overrides { cores: None, ..forced.clone() }),
-            ("unroll", Overrides::default()),
+            ("unroll", Overrides { unroll: None, ..forced.clone() }),
+            ("", Overrides::default()),
         ];
         for (key, relaxed) in relaxations {
             if let Ok(Ok(nearest)) = self.search(chip, &relaxed, true, buffers) {
-                let works = nearest.choices.0.iter().filter(|it| it.key == key).map(|it| format!("{key}={}", it.value));
-                let (works, label) = (works.collect::<String>(), nearest.chosen.label());
+                let changed = nearest.choices.0.iter().find(|choice| choice.key == key);
+                let works = changed.map_or("forcing nothing".into(), |choice| format!("{key}={}", choice.value));
+                let label = nearest.chosen.label();
                 let text = format!(
                     "schedule: the forced plan {why}; {works} works, and the nearest plan that fits is {label}"
                 );

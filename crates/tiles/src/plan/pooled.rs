@@ -5,7 +5,7 @@ use std::ops::Range;
 use lanefold_graph::Reducer;
 use lanefold_plan::{Access, AxisSet, Buffers, Choices, Kind, Setting, Sharding};
 
-use super::{Candidate, Grid, Search, Work};
+use super::{Candidate, Grid, Search, Selection, Work};
 use crate::boxes::{fill, nth_run, volume};
 use crate::memory::{Local, MemoryMap};
 use crate::nest::{Chunks, Nest};
@@ -266,14 +266,14 @@ fn runs(whole: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>
     (0..whole.len().div_ceil(length)).map(move |number| nth_run(&whole, length, number))
 }
 
-/// The best way to run `pooling`, and the ways that were rejected; or else why none fits.
+/// The best way to run `pooling`.
 pub(super) fn choose(
     search: &Search<'_>,
     pooling: &Pooling,
     [producer, reducer]: [&Nest; 2],
     buffers: &mut Buffers,
     choices: &mut Choices,
-) -> Result<(Candidate<Work>, Vec<String>), String> {
+) -> Selection<Work> {
     let sharder = Sharder { search, pooling, producer, reducer };
     let first = search.tile.as_ref().map_or((1, pooling.channels()), |tile| {
         (pooling.result_sticks().div_ceil(volume(tile, sharder.stick_axes())), tile[pooling.channel])

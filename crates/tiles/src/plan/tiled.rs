@@ -4,7 +4,7 @@ use lanefold_graph::Result;
 use lanefold_plan::{Anchor, AxisSet, Choices, Overrides, Setting, Sharding};
 
 use super::tiled_time::Model;
-use super::{Candidate, Grid, Search, Work};
+use super::{Candidate, Grid, Search, Selection, Work};
 use crate::boxes::{Region, even_part, fill, volume};
 use crate::memory::{Local, MemoryMap};
 use crate::nest::{Chunks, Nest};
@@ -219,11 +219,14 @@ impl<'a> Tiler<'a> {
     fn longest_row(&self) -> Option<usize> {
         let axis = self.nest.row.iter().next_back().filter(|_| self.nest.group.anchor == Anchor::Rows)?;
         let (mut tile, limit) = (vec![1; self.nest.extents.len()], self.search.chip.memory.bytes);
-        (0..=limit.ilog2()).rev().map(|bit| 1 << bit).fold(Some(0), |longest, more| {
-            tile[axis] = longest? + more;
-            let fits = self.memory(&tile, Chunks { each: 1, parts: 1 }, 1).end() <= limit;
-            if fits { Some(tile[axis]) } else { longest }
-        })
+        tile[axis] = 0;
+        for more in (0..=limit.ilog2()).rev().map(|bit| 1 << bit) {
+            tile[axis] += more;
+            if self.memory(&tile, Chunks { each: 1, parts: 1 }, 1).end() > limit {
+                tile[axis] -= more;
+            }
+        }
+        Some(tile[axis])
     }
 
     /// The forced split, if the kernel can have one, once it and the forced tile are known to be legal.
@@ -243,12 +246,8 @@ impl<'a> Tiler<'a> {
     }
 }
 
-/// The best way to run `nest`, and the ways that were rejected; or else why none fits.
-pub(super) fn choose(
-    search: &Search<'_>,
-    nest: &Nest,
-    choices: &mut Choices,
-) -> Result<Result<(Candidate<Work>, Vec<String>), String>> {
+/// The best way to run `nest`. A forced choice that is illegal whatever fits is an error.
+pub(super) fn choose(search: &Search<'_>, nest: &Nest, choices: &mut Choices) -> Result<Selection<Work>> {
     let (tiler, forced) = (Tiler::new(search, nest), search.forced);
     let can_split = !nest.row.is_empty() && !nest.passes.is_empty() && nest.group.anchor != Anchor::Fold;
     let split = tiler.check_forced(can_split)?.or((!can_split).then_some(1));

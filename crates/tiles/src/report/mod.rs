@@ -234,7 +234,7 @@ impl Report {
 impl Kernel {
     /// The first core's program for the first slice, and the compute steps in it.
     pub fn listing(&self, chip: &Chip) -> [String; 2] {
-        let program = self.programs(chip, 0, &mut Steps::default()).swap_remove(0);
+        let program = self.programs(chip, 0, &mut Steps::default()).next().unwrap_or_default();
         let mut text = format!("core 0, slice 0 of {}:\n", self.chosen.slices);
         let mut steps: Vec<String> = Vec::new();
         for (at, instruction) in program.iter().enumerate() {

@@ -41,9 +41,9 @@ impl<'a> Array<'a> {
         dram: &'a [Tensor],
         host: &'a dyn Host,
     ) -> Result<Self> {
-        for pair in map.buffers.windows(2).filter(|pair| pair[0].end() > pair[1].start).take(1) {
+        if let Some(pair) = map.buffers.windows(2).find(|pair| pair[0].end() > pair[1].start) {
             let (low, high, bytes) = (pair[0].buffer, pair[1].buffer, pair[0].end() - pair[1].start);
-            Err(on(0)(format!("buffer `{low}` overlaps `{high}` by {bytes} bytes, as on every core")))?;
+            return Err(on(0)(format!("buffer `{low}` overlaps `{high}` by {bytes} bytes, as on every core")));
         }
         let top = map.buffers.last().map_or(Local::Stack, |placed| placed.buffer);
         map.check(chip).map_err(|excess| on(0)(format!("buffer `{top}` does not fit: the map {excess}")))?;

@@ -36,7 +36,8 @@ fn run(plant: Plant) -> Result<()> {
     b.output(y, Destination::Fresh)?;
     let plan = plan(&b.finish(), chip, &Schedule::from_json(r#"{"sharding": "block"}"#)?)?;
     let kernel = &plan.kernels[0];
-    let (mut map, mut programs) = (kernel.chosen.memory.clone(), kernel.programs(chip, 0, &mut Steps::default()));
+    let (mut map, mut programs) =
+        (kernel.chosen.memory.clone(), kernel.programs(chip, 0, &mut Steps::default()).collect::<Vec<_>>());
     plant(&mut map, &mut programs[5]);
 
     let mut tensors = vec![vec![0u8; 2 * 64 * 12 * 12]; plan.buffers.len()];

@@ -87,7 +87,7 @@ impl Simulation {
                     if executor.is_cancelled() {
                         return Err(Error::new(ErrorKind::Target, "run: cancelled"));
                     }
-                    array.run(&kernel.programs(&plan.chip, slice, steps))?;
+                    array.run(&kernel.programs(&plan.chip, slice, steps).collect::<Vec<_>>())?;
                 }
             }
             Ok(())
