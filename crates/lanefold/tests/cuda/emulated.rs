@@ -141,6 +141,17 @@ fn results_have_the_same_bits_at_every_alignment() {
 }
 
 #[test]
+fn pooling_indices_give_the_first_tie_and_the_last_nan() {
+    let (nan, lowest) = (f32::NAN, f32::NEG_INFINITY);
+    let rows = [[nan, 1.0, 5.0, 5.0, lowest, lowest], [nan, 9.0, 2.0, 5.0, lowest, lowest]];
+    let input = Tensor::from_bits(F32, &[1, 1, 2, 6], rows.as_flattened().iter().map(|it| it.to_bits().into()));
+    for schedule in ["", r#""split": 2"#] {
+        let program = emulated(PoolIndices([2, 2, 0]), &[dense(F32, &[1, 1, 2, 6])], schedule);
+        assert_eq!(run_shifted(&program, std::slice::from_ref(&input), 0), [6i64, 2, 4].map(i64::to_le_bytes).concat());
+    }
+}
+
+#[test]
 fn positions_past_two_to_the_thirty_two_reach_their_elements() {
     let length = (1usize << 32) + 77;
     let fused = lanefold_plan::fuse(&graph(Multiply(I8), &[dense(U8, &[length])]), Gpu::FUSION_LIMITS);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use lanefold_graph::{MAX_SUM_CHAIN, Scalar};
 use lanefold_kernel::{Compare, Condition, Gpu, Type, Value};
 use lanefold_plan::gpu::{Reduce, Residence, row_lanes};
-use lanefold_plan::{ExprId, Store};
+use lanefold_plan::{Combine, ExprId, Kind, Store};
 use lanefold_scalar as scalar;
 
 use super::guarded::roots;
@@ -115,8 +115,10 @@ impl<'a> Rows<'a> {
         self.kept.clone().enter(e, |e, spot| {
             pass.map(&[], |accumulator, _| {
                 let mut state = accumulator.start(e, &spot.point);
-                // A window need not hold position zero, so any of its own must win a tie with the identity.
-                if let ([_, position], [_, ..]) = (accumulator.operands, &self.plan.windows[..]) {
+                // A window, or its parts, need not hold position zero, so any of its own must win a tie with the start.
+                if let (Combine::Merge(_), [_, position]) = (&accumulator.reduction.combine, accumulator.operands)
+                    && !matches!(e.group.exprs[*position].kind, Kind::Index(_))
+                {
                     state[1] =
                         scalar::constant(&mut e.b, Scalar::highest(e.group.exprs[*position].dtype), spot.point.active);
                 }

@@ -1,11 +1,13 @@
 //! Windows as rows of taps, taken one axis at a time where that saves enough of them.
 
-use lanefold_graph::{Affine, DType, Reducer, Result, ScalarOp};
+use lanefold_graph::{Affine, DType, Reducer, Result, Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 
 use super::Scheduler;
 use super::passes::substituted;
-use crate::{AxisSet, Choices, Combine, ExprId, Group, Kind, Overrides, Reduction, Setting, Store, WindowDim, Windows};
+use crate::{
+    AxisSet, Choices, Combine, ExprId, Exprs, Group, Kind, Overrides, Reduction, Setting, Store, WindowDim, Windows,
+};
 
 /// An axis gets a launch of its own if that leaves at most one tap in this many.
 const LEAST_SAVING: usize = 3;
@@ -69,13 +71,26 @@ fn reduce_taps(group: &mut Group, reducer: Reducer, dims: &[WindowDim], source: 
     }
     let exprs = &mut group.exprs;
     let positions = if i32::try_from(sources).is_ok() { DType::I32 } else { DType::I64 };
+    // The lower position wins a tie, but PyTorch gives a window's last NaN. So a NaN's position is mirrored below zero.
+    let mirrored = |exprs: &mut Exprs, position: ExprId| {
+        let minus_one = exprs.constant(Scalar::from_i64(positions, -1));
+        exprs.map(ScalarOp::Sub, &[minus_one, position], positions)
+    };
     let mut operands = vec![source];
-    operands.extend(reducer.gives_positions().then(|| exprs.add(Kind::Index(position), &[], positions)));
+    if reducer.gives_positions() {
+        let position = exprs.add(Kind::Index(position), &[], positions);
+        let choice = [exprs.map(ScalarOp::Ne, &[source, source], DType::Bool), mirrored(exprs, position), position];
+        operands.push(exprs.map(ScalarOp::Select, &choice, positions));
+    }
     // Each operand stands for a tap of one window, and so depends on which window that is.
     let which = exprs.add(Kind::Index(results), &[], DType::I64);
     operands.iter_mut().for_each(|it| *it = exprs.add(Kind::After, &[*it, which], exprs[*it].dtype));
     let reduction = Reduction { combine: Combine::Merge(reducer), axes: dims.iter().map(|dim| dim.source).collect() };
     let found = if reducer.gives_positions() { positions } else { dtype };
-    let result = exprs.add(Kind::Reduce { reduction, component: operands.len() - 1 }, &operands, found);
+    let mut result = exprs.add(Kind::Reduce { reduction, component: operands.len() - 1 }, &operands, found);
+    if reducer.gives_positions() {
+        let sides = [result, mirrored(exprs, result)];
+        result = exprs.map(ScalarOp::Max, &sides, positions);
+    }
     if found == dtype { result } else { exprs.map(ScalarOp::Cast, &[result], dtype) }
 }
