@@ -90,7 +90,8 @@ impl Rows {
         let is_inner = fastest.is_some_and(|axis| self.row.contains(axis));
         let (kept, row) =
             (Walk::new(group, self.kept, fastest, width.lanes), self.row_walk(group, fastest, width.lanes));
-        let (results, units) = (kept.units(), row.units().max(1));
+        let forced_parts = self.forced_parts(group, forced, row.units().max(1))?;
+        let (results, units) = (kept.units(), row.units().max(1).div_ceil(forced_parts.unwrap_or(1)));
         let forced_threads = gpu.forced_threads(forced, true)?;
 
         // Threads along the results must still read whole lines.
@@ -125,7 +126,6 @@ impl Rows {
             }
         };
         let mut it = with(row_threads);
-        let forced_parts = self.forced_parts(group, forced, units)?;
         if self.passes.count() > 1 && forced_parts.is_none_or(|parts| parts == 1) {
             let wider = (row_threads.ilog2()..=most.ilog2()).map(|power| with(1 << power));
             let in_registers = wider.into_iter().find(|it| self.fits_registers(&work, it));
