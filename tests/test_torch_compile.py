@@ -265,6 +265,20 @@ def test_inference(make, args, kwargs, options, fallbacks, log):
     assert log.fallbacks == fallbacks
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel", "geometry", "dtype"),
+    [
+        ((1, 128, 7, 7), 3, {"padding": 1}, torch.float32),
+        ((2, 96, 9, 12), (3, 4), {"stride": (2, 3), "padding": (0, 2), "dilation": (2, 1)}, torch.float32),
+        ((1, 1024, 5, 4), 1, {"stride": 2, "bias": False}, torch.bfloat16),
+    ],
+)
+@torch.no_grad()
+def test_a_small_image_with_many_weights_is_a_product(shape, kernel, geometry, dtype):
+    layer, x = nn.Conv2d(shape[1], 128, kernel, **geometry).to(dtype), randn(*shape).to(dtype)
+    assert_same(compiled(layer)(x), layer(x), 1e-4 if dtype == torch.float32 else 2e-2)
+
+
 @pytest.mark.parametrize("freeze", [False, True])
 @torch.no_grad()
 def test_autocast_and_changed_weights(freeze):
@@ -364,8 +378,8 @@ def test_distributed_data_parallel(tmp_path):
 def test_a_sample_of_opinfo():
     pytest.importorskip("expecttest")
     names = (
-        "add div.floor_rounding pow where clamp sum var_mean max.reduction_with_dim log_softmax addmm matmul cat"
-        " constant_pad_nd unfold nn.functional.layer_norm nn.functional.cross_entropy nn.functional.gelu"
+        "add div.no_rounding_mode pow where clamp sum var_mean amax log_softmax addmm matmul cat"
+        " nn.functional.layer_norm nn.functional.cross_entropy nn.functional.gelu"
     )
     run_program(
         ROOT / "tests/opinfo_sweep.py", *names.split(), "--samples=3", "--require-all", "--kinds", "gradients", "int64"

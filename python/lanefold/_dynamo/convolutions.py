@@ -22,7 +22,7 @@ def lay_out_convolutions(graph: torch.fx.Graph, roles: dict[Node, Role], packs: 
     """Rewrites `graph`, and enters the new nodes in `roles`. If `packs`, weights are put in oneDNN's own format."""
     layouts = _Layouts(graph, roles, packs)
     for node in list(graph.nodes):
-        if _is_image_convolution(node):
+        if node not in roles and _is_image_convolution(node):
             layouts.convolve(node)
         elif roles.get(node) not in (None, Role.VIEW, Role.WRITE):
             layouts.propagate(node)
