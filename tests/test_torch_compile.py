@@ -378,7 +378,7 @@ def test_distributed_data_parallel(tmp_path):
 def test_a_sample_of_opinfo():
     pytest.importorskip("expecttest")
     names = (
-        "add div.no_rounding_mode pow where clamp sum var_mean amax log_softmax addmm matmul cat"
+        "add div.floor_rounding pow where clamp sum var_mean log_softmax addmm matmul cat constant_pad_nd unfold"
         " nn.functional.layer_norm nn.functional.cross_entropy nn.functional.gelu"
     )
     run_program(
