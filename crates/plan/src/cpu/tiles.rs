@@ -26,7 +26,7 @@ const TRANSPOSED_SIDE: usize = 64;
 /// Tiles along the vector axis are multiples of this, which every trip divides.
 const VECTOR_QUANTUM: usize = 64;
 /// The rows that are read side by side when a wide tile is reduced down its columns.
-pub(super) const ROW_BLOCK: usize = 8;
+pub(super) const ROW_BLOCK: usize = 4;
 
 /// Columns that are worth a jump to the next row.
 const SHORTEST_RUN: usize = 256;
@@ -201,10 +201,11 @@ impl Tiler<'_> {
                 )
             }
             Some(columns) => {
-                let fits = row_length * SHORTEST_RUN <= 16 * L2_POSITIONS;
-                let (width, reason) = if fits && !self.vector.staged.is_empty() {
+                let (width, reason) = if !self.vector.staged.is_empty() && row_length <= L1_POSITIONS {
                     ((L1_POSITIONS / row_length).max(VECTOR_QUANTUM), IN_L1)
-                } else if fits && rereads && (!shape.has_variance || row_length <= SUM_TRIPS) {
+                } else if rereads
+                    && row_length <= if shape.has_variance { SUM_TRIPS } else { 4 * L2_POSITIONS / SHORTEST_RUN }
+                {
                     ((L2_POSITIONS / row_length).clamp(SHORTEST_RUN, 2 * SHORTEST_RUN), IN_L2)
                 } else {
                     (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
@@ -246,7 +247,7 @@ impl Tiler<'_> {
     /// Whether a tile has too many columns for their accumulators to stay in registers.
     fn is_wide(&self, shape: &Shape) -> bool {
         let is_wide = |axis: usize| self.tile[axis] > (2 * self.vector.lanes * self.vector.unroll).max(VECTOR_QUANTUM);
-        shape.columns.is_some_and(is_wide) && self.vector.staged.is_empty() && shape.row_length > 2 * ROW_BLOCK
+        shape.columns.is_some_and(is_wide) && self.vector.staged.is_empty() && shape.row_length > 4 * ROW_BLOCK
     }
 
     /// The additions into an accumulator in scratch: one for each block of rows.

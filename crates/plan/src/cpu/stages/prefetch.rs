@@ -80,18 +80,19 @@ impl Stager<'_> {
         reads.chain(writes.map(|access| (longest(&passes[..passes.len() - 1]), access.clone()))).collect()
     }
 
-    /// A pass fetches ahead of itself where it jumps between short runs. The hardware follows long ones by itself.
+    /// A pass fetches ahead of itself where it jumps between runs. The hardware follows a long run by itself, except
+    /// when only some of its lines are in the last-level cache.
     fn within_pass(&self, pass: &Pass, vector: usize, is_ragged: bool) -> Vec<(usize, Access)> {
         let Stage::Nest(Nest { loops, .. }) = &self.launch.stages[pass.stage] else { return Vec::new() };
+        let is_partly_cached = (self.cpu.l3_bytes / 3..3 * self.cpu.l3_bytes).contains(&self.moved);
         let distance = |access: &Access| {
             let run = self.tile[vector] * access.dtype.bytes();
             let jumps = |it: Loop| self.tile[it.axis()] > 1 && ![0, run as i64].contains(&access.stride(it.axis()));
             let (axis, rows) = match loops[..] {
-                _ if run >= AHEAD_BYTES => return None,
-                [.., Loop::Blocks { axis, size }, _, _] => (axis, size),
+                [.., Loop::Blocks { axis, size }, _, _] => (axis, if run < AHEAD_BYTES { 2 * size } else { size }),
                 [.., last] if last.axis() != vector && jumps(last) => (last.axis(), NARROW_AHEAD_ROWS),
-                [.., outer, _] if jumps(outer) => (outer.axis(), AHEAD_BYTES.div_ceil(run)),
-                _ => return None,
+                [.., outer, _] if run < AHEAD_BYTES && jumps(outer) => (outer.axis(), AHEAD_BYTES.div_ceil(run)),
+                _ => return is_partly_cached.then_some(2 * AHEAD_BYTES as i64),
             };
             Some(access.stride(axis) * rows as i64)
         };
