@@ -95,3 +95,8 @@ def test_a_bf16_reduction_over_one_position_keeps_its_lanes_in_order():
     x = np.arange(62).astype(lf.bfloat16).reshape(62, 1)
     product = lf.jit(lambda x, y: x @ y, strict=True)(x, np.ones(1, x.dtype))
     np.testing.assert_array_equal(product.astype(np.float32), np.arange(62))
+
+
+def test_checking_a_result_too_large_for_memory_is_an_error():
+    with pytest.raises(MemoryError, match=r"check: a result of shape \(8388608, 8388608\)"):
+        lf.jit(lambda x: np.zeros((1 << 23, 1 << 23))).check(np.ones(1))

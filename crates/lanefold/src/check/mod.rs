@@ -21,6 +21,13 @@ use crate::{ErrorKind, Program, Result, Target};
 /// Outputs are poisoned first, every buffer has guard zones, and an input that is not an output must stay as it was.
 /// An error means that the check could not be made; a wrong result is a [`Verdict`].
 pub fn check(program: &Program, inputs: &[Tensor]) -> Result<Verdict> {
+    // The reference holds a constant or a broadcast in one element, and so would not notice that it cannot be stored.
+    for layout in program.outputs() {
+        lanefold_runtime::Buffer::new(layout.elements() * layout.dtype.bytes()).map_err(|cause| {
+            let shape = lanefold_graph::Tuple(&layout.shape);
+            crate::Error::new(ErrorKind::Memory, format!("check: a result of shape {shape} does not fit: {cause}"))
+        })?;
+    }
     let expected = evaluate(program.graph(), inputs, Order::Blocked)?;
     let run = |inputs: &mut [Buffer], outputs: &mut [Buffer]| {
         if program.options().target == Target::Cuda {
