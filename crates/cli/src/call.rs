@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use lanefold::check::{Data, Tensor, seeded_inputs};
-use lanefold::{DType, ErrorKind, Layout, Options, Program, compile};
+use lanefold::check::{Data, Tensor, ensure_room, seeded_inputs};
+use lanefold::{DType, Layout, Options, Program, compile};
 use lanefold_mlir::{Argument, Footprint, Function, Lowered, Type};
-use lanefold_runtime::Buffer;
 
 use crate::arrays::{self, Array, Contents, Reader};
 use crate::settings::Settings;
@@ -114,11 +113,9 @@ impl<'a> Call<'a> {
 
     /// Refuses a function with a tensor that memory cannot hold. Fused, it might never be stored, and run for hours.
     fn ensure_room(&self) -> Result<()> {
-        let Some(Footprint { bytes, span }) = self.lowered.largest.clone() else { return Ok(()) };
-        Buffer::new(bytes).map(drop).map_err(|_| {
-            let message = format!("this tensor has {bytes} bytes, which is more than memory can hold");
-            self.source.locate(lanefold_mlir::Error { kind: ErrorKind::Memory, message, span: Some(span) }).into()
-        })
+        let Some(Footprint { layout, span }) = &self.lowered.largest else { return Ok(()) };
+        let locate = |error| self.source.locate(lanefold_mlir::Error { span: Some(span.clone()), ..error });
+        Ok(ensure_room("run", layout).map_err(|error| locate(error.into()))?)
     }
 
     /// The command that makes this call again, with `extra` flags.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::DType;
+use crate::{DType, Error, ErrorKind};
 
 /// A tensor's extents.
 pub type Shape = SmallVec<[usize; 4]>;
@@ -44,6 +44,18 @@ impl Layout {
     /// The number of elements.
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// The bytes in the elements, without any gaps.
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.dtype.bytes()
+    }
+
+    /// The error of an `operation` that finds no memory for this tensor.
+    #[cold]
+    pub fn out_of_memory(&self, operation: &str) -> Error {
+        let (dtype, shape, bytes) = (self.dtype, Tuple(&self.shape), self.bytes());
+        Error::new(ErrorKind::Memory, format!("{operation}: out of memory for {dtype} of shape {shape}, {bytes} bytes"))
     }
 
     /// The bytes that the elements lie in, relative to the element at index zero.

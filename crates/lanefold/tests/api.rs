@@ -135,7 +135,11 @@ fn geometry_that_could_be_unsound_is_refused() {
     assert!(Strided::new(&data, [usize::MAX / 2 + 4, 2]).is_err());
     for extent in [1 << 50, usize::MAX] {
         let vast = Strided::with_strides(&data, [extent], [0], 0).unwrap();
-        assert_eq!(jit(|[x]| x + 1).call::<Vec<u8>>([&vast]).unwrap_err().kind, ErrorKind::Memory);
+        let increment = jit(|[x]| x + 1);
+        let errors = [increment.call::<Vec<u8>>([&vast]).err(), increment.call::<lanefold::Array<u8>>([&vast]).err()];
+        for error in errors.map(Option::unwrap) {
+            assert!(error.kind == ErrorKind::Memory && error.message.contains(&format!("({extent},)")), "{error}");
+        }
     }
 }
 

@@ -12,21 +12,7 @@ use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_module::ModuleError;
 pub use executable::Executable;
-use lanefold_kernel::{Features, Kernel, VerifyError};
-
-/// Why a kernel has no machine code.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The kernel breaks a rule of the IR, or needs more than [`features`] has.
-    #[error(transparent)]
-    Invalid(#[from] VerifyError),
-    /// Cranelift has no back end for this processor.
-    #[error("compile: {0}")]
-    Host(&'static str),
-    /// Cranelift refused the code, or the system refused executable memory.
-    #[error("compile: {0}")]
-    Cranelift(#[from] Box<ModuleError>),
-}
+use lanefold_kernel::{CodeError, Features, Kernel};
 
 static HOST: LazyLock<Result<OwnedTargetIsa, &'static str>> =
     LazyLock::new(|| cranelift_native::builder().map(configure));
@@ -46,9 +32,13 @@ pub fn features() -> Features {
 }
 
 /// Turns `kernel` into machine code for this processor.
-pub fn compile(kernel: &Kernel) -> Result<Executable, Error> {
+pub fn compile(kernel: &Kernel) -> Result<Executable, CodeError> {
     kernel.verify(features())?;
-    Ok(Executable::new(kernel, HOST.clone().map_err(Error::Host)?).map_err(Box::new)?)
+    let isa = HOST.clone().map_err(|reason| CodeError::Encoding(reason.into()))?;
+    Executable::new(kernel, isa).map_err(|error| match error {
+        ModuleError::Allocation { err } => CodeError::Memory(err),
+        error => CodeError::Encoding(error.to_string()),
+    })
 }
 
 /// Cranelift's optimiser stays off: the kernel builder has already shared and hoisted what it could.

@@ -1,7 +1,6 @@
 //! Lanefold's errors as the exceptions that a NumPy user expects.
 
 use lanefold_graph::{Error, ErrorKind};
-use lanefold_runtime::OutOfMemory;
 use pyo3::exceptions::{
     PyAssertionError, PyIndexError, PyMemoryError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError,
 };
@@ -40,11 +39,5 @@ pub trait Raise<T> {
 impl<T> Raise<T> for Result<T, Error> {
     fn raise(self) -> PyResult<T> {
         self.map_err(exception)
-    }
-}
-
-impl<T> Raise<T> for Result<T, OutOfMemory> {
-    fn raise(self) -> PyResult<T> {
-        self.map_err(|error| PyMemoryError::new_err(error.to_string()))
     }
 }

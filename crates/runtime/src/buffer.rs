@@ -88,6 +88,30 @@ pub fn release_cached_buffers() {
     *Cache::lock() = Cache::default();
 }
 
+/// An empty vector with room for `count` elements. Like a [`Buffer`], a large one is on huge pages.
+pub fn reserve_vec<T>(count: usize) -> Result<Vec<T>, OutOfMemory> {
+    let (mut memory, bytes) = (Vec::<T>::new(), count.saturating_mul(size_of::<T>()));
+    if (bytes >= SMALLEST_MAPPED && exceeds_physical_memory(bytes)) || memory.try_reserve_exact(count).is_err() {
+        return Err(OutOfMemory { bytes });
+    }
+    prefer_huge_pages(memory.as_mut_ptr().cast(), bytes);
+    Ok(memory)
+}
+
+/// Asks for huge pages where whole ones fit in this memory. Without them it is only slower.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    let first = align_up(start, HUGE_PAGE);
+    let pages = bytes.saturating_sub(first.addr() - start.addr()) / HUGE_PAGE;
+    if pages > 0 {
+        // SAFETY: this advice changes neither what memory holds nor who may use it.
+        unsafe { libc::madvise(first.cast(), pages * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefer_huge_pages(_: *mut u8, _: usize) {}
+
 fn align_up(address: *mut u8, alignment: usize) -> *mut u8 {
     address.map_addr(|address| address.next_multiple_of(alignment))
 }
@@ -120,12 +144,8 @@ impl Block {
     }
 
     fn map(capacity: usize) -> Option<Self> {
-        let map = MmapMut::map_anon(capacity.checked_add(Self::alignment(capacity))?).ok()?;
-        #[cfg(target_os = "linux")]
-        if capacity >= HUGE_PAGE {
-            // Without huge pages the block is only slower.
-            let _ = map.advise(memmap2::Advice::HugePage);
-        }
+        let mut map = MmapMut::map_anon(capacity.checked_add(Self::alignment(capacity))?).ok()?;
+        prefer_huge_pages(map.as_mut_ptr(), map.len());
         Some(Self { map, capacity })
     }
 }

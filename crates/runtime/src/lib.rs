@@ -8,7 +8,7 @@ mod scratch;
 #[cfg(test)]
 mod tests;
 
-pub use buffer::{ALIGNMENT, Buffer, MAX_CACHED_BYTES, OutOfMemory, release_cached_buffers};
+pub use buffer::{ALIGNMENT, Buffer, MAX_CACHED_BYTES, OutOfMemory, release_cached_buffers, reserve_vec};
 pub use executor::{Executor, OwnPool, Serial};
 pub use pool::{MAX_THREADS, pool, set_num_threads};
 pub use scratch::with_scratch;

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use lanefold_x86::{Error, Isa, compile, warm_up};
+use lanefold_kernel::CodeError;
+use lanefold_x86::{Isa, compile, warm_up};
 
-fn main() -> Result<(), Error> {
+fn main() -> Result<(), CodeError> {
     let Some(isa) = Isa::avx512().or(Isa::avx2()) else { return Ok(()) };
     let start = Instant::now();
     warm_up();

@@ -16,21 +16,7 @@ mod tests;
 
 pub use executable::Executable;
 pub use isa::Isa;
-use lanefold_kernel::{Kernel, VerifyError};
-
-/// Why a kernel has no machine code.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The kernel breaks a rule of the IR, or needs more than the instruction set has.
-    #[error(transparent)]
-    Invalid(#[from] VerifyError),
-    /// An instruction has no encoding.
-    #[error("compile: {0}")]
-    Encoding(#[from] iced_x86::IcedError),
-    /// The system refused executable memory.
-    #[error("compile: no executable memory: {0}")]
-    Memory(#[from] std::io::Error),
-}
+use lanefold_kernel::{CodeError, Kernel};
 
 /// Builds the encoder's tables, which otherwise adds most of a millisecond to the first [`compile`] of a process.
 pub fn warm_up() {
@@ -38,9 +24,9 @@ pub fn warm_up() {
 }
 
 /// Turns `kernel` into machine code for `isa`.
-pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Executable, Error> {
+pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Executable, CodeError> {
     kernel.verify(isa.features())?;
     let function = select::select(kernel, isa);
-    let image = allocate::allocate(&function, isa).finish()?;
+    let image = allocate::allocate(&function, isa).finish().map_err(|error| CodeError::Encoding(error.to_string()))?;
     Ok(Executable::new(&image)?)
 }

@@ -4,9 +4,11 @@ use iced_x86::CpuidFeature::{self, *};
 use iced_x86::{Instruction, Mnemonic, Register};
 use lanefold_conformance as conformance;
 use lanefold_conformance::Case;
-use lanefold_kernel::{Address, Argument, Binary, Builder, Code, Convert, Elem, Features, Rule, Space, Type, Value};
+use lanefold_kernel::{
+    Address, Argument, Binary, Builder, Code, CodeError, Convert, Elem, Features, Rule, Space, Type, Value,
+};
 
-use crate::{Error, Executable, Isa, compile};
+use crate::{Executable, Isa, compile};
 
 const AVX2_BASE: Isa = Isa { avx512: false, vnni: false, bf16: false };
 const AVX512_BASE: Isa = Isa { avx512: true, ..AVX2_BASE };
@@ -122,7 +124,7 @@ fn softmax_loops_never_spill_and_keep_constants_in_spare_registers() {
 }
 
 /// A kernel that stores what `build` makes of two whole vectors of `F32`.
-fn storing(isa: Isa, build: impl FnOnce(&mut Builder, [Value; 2]) -> Value) -> Result<Executable, Error> {
+fn storing(isa: Isa, build: impl FnOnce(&mut Builder, [Value; 2]) -> Value) -> Result<Executable, CodeError> {
     let mut b = Builder::new(isa.features());
     let ty = Type::new(Elem::F32, isa.widest().bytes() / 4);
     let address = Address::new(Space::Global, b.argument(Argument::Pointer(0)));
@@ -179,5 +181,5 @@ fn assembly_shows_loads_and_conversions_folded() {
 #[test]
 fn an_operation_that_the_instruction_set_lacks_is_an_error() {
     let outcome = storing(AVX2_BASE, |b, [x, y]| b.binary(Binary::Scale, x, y));
-    assert!(matches!(outcome, Err(Error::Invalid(error)) if error.rule == Rule::Supported));
+    assert!(matches!(outcome, Err(CodeError::Invalid(error)) if error.rule == Rule::Supported));
 }

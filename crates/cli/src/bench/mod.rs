@@ -129,7 +129,7 @@ fn measure(call: &Call, program: &Program, is_cold: bool, duration: Duration, se
     };
     let given: usize = graph.nodes.iter().filter(is_read).map(|(_, node)| node.elements() * node.dtype.bytes()).sum();
     let read = given.min(explanation.kernels.iter().map(|kernel| kernel.bytes_read).sum());
-    let written: usize = program.outputs().iter().map(|layout| layout.elements() * layout.dtype.bytes()).sum();
+    let written: usize = program.outputs().iter().map(lanefold::Layout::bytes).sum();
     let bytes = read + written;
     let bandwidth = limits::best_bandwidth(target, read, written, if is_cold { footprint } else { bytes })?;
 

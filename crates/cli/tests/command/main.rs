@@ -141,7 +141,7 @@ fn bad_input_is_refused_with_its_cause() {
         ("run f.mlir --function=sum --input=2xi4", "the type i4 is not supported"),
         ("run f.mlir --function=same --input=9999999999x9999999999xf32", "past the limit"),
         ("run f.mlir --function=sum --input=9999999999999999xf32=1", "memory"),
-        ("check f.mlir --function=sized --input=1000000000000000", "more than memory can hold"),
+        ("check f.mlir --function=sized --input=1000000000000000", "out of memory for"),
         ("run f.mlir --function=sum --output=- --output=-", "has 1 results"),
         ("run f.mlir --function=sum --target=abacus", "abacus"),
         ("run f.mlir --function=sum --schedule=vector_width=3", "vector_width=2 works"),

@@ -8,7 +8,6 @@ use lanefold_graph::{DType, Layout, Result};
 use lanefold_runtime::Buffer;
 
 use super::Element;
-use super::data::out_of_memory;
 use super::data::sealed::{Allocate, Read, Write};
 use super::signature::{Role, Signature};
 use super::strided::Geometry;
@@ -95,7 +94,7 @@ unsafe impl<T: Element> Allocate for Array<T> {
     const ELEMENT: DType = T::DTYPE;
 
     fn allocate(layout: &Layout) -> Result<(Buffer, *mut u8)> {
-        let buffer = Buffer::new(layout.elements() * size_of::<T>()).map_err(out_of_memory)?;
+        let buffer = Buffer::new(layout.bytes()).map_err(|_| layout.out_of_memory("call"))?;
         let address = buffer.as_ptr();
         Ok((buffer, address))
     }

@@ -4,7 +4,7 @@
 
 use half::{bf16, f16};
 use lanefold_graph::{DType, Error, ErrorKind, Layout, Result, Tuple};
-use lanefold_runtime::OutOfMemory;
+use lanefold_runtime::reserve_vec;
 
 use super::signature::{Role, Signature};
 use crate::check;
@@ -92,27 +92,26 @@ pub(super) fn copy_of(input: &dyn Input) -> Result<check::Tensor> {
     let origin = input.describe(&mut signature);
     let (_, layout) = signature.entries().next().expect("an input has one entry");
     layout.verify("copy")?;
-    let size = layout.dtype.bytes();
-    let mut bytes = reserve(layout.elements() * size)?;
-    for flat in 0..layout.elements() {
-        let axes = layout.shape.iter().zip(&layout.strides).rev();
-        let (_, offset) = axes.fold((flat, 0), |(rest, offset), (&extent, &stride)| {
+    let mut bytes = reserve("copy", &layout)?;
+    // The last axes, for as long as they are dense, are copied as one run.
+    let mut axes: Vec<_> = layout.shape.iter().copied().zip(layout.strides.iter().copied()).collect();
+    let mut run = layout.dtype.bytes();
+    while let Some((extent, _)) = axes.pop_if(|&mut (extent, stride)| extent == 1 || stride == run as i64) {
+        run *= extent;
+    }
+    for number in 0..layout.bytes() / run {
+        let (_, offset) = axes.iter().rfold((number, 0), |(rest, offset), &(extent, stride)| {
             (rest / extent, offset + (rest % extent) as i64 * stride)
         });
-        // SAFETY: the offset is that of an element. The gaps between elements may be someone else's, and stay unread.
-        bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(origin.offset(offset as isize), size) });
+        // SAFETY: the run holds only elements. The gaps between runs may be someone else's, and stay unread.
+        bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(origin.offset(offset as isize), run) });
     }
     Ok(check::Tensor { dtype: layout.dtype, shape: layout.shape, bytes })
 }
 
-fn reserve<T>(count: usize) -> Result<Vec<T>> {
-    let mut memory = Vec::new();
-    memory.try_reserve_exact(count).map_err(|_| out_of_memory(OutOfMemory { bytes: count * size_of::<T>() }))?;
-    Ok(memory)
-}
-
-pub(super) fn out_of_memory(cause: OutOfMemory) -> Error {
-    Error::new(ErrorKind::Memory, cause.to_string())
+/// An empty vector with room for the bytes of `layout`.
+fn reserve<T>(operation: &str, layout: &Layout) -> Result<Vec<T>> {
+    reserve_vec(layout.bytes() / size_of::<T>()).map_err(|_| layout.out_of_memory(operation))
 }
 
 /// Refuses to return a result as a type of another rank.
@@ -227,7 +226,7 @@ unsafe impl<T: Element> Allocate for Vec<T> {
     const ELEMENT: DType = T::DTYPE;
 
     fn allocate(layout: &Layout) -> Result<(Self, *mut u8)> {
-        let mut memory = reserve::<T>(layout.elements())?;
+        let mut memory = reserve::<T>("call", layout)?;
         let address = memory.as_mut_ptr().cast();
         Ok((memory, address))
     }

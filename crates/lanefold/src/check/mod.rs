@@ -14,7 +14,7 @@ pub use lanefold_reference::{
 pub use schedules::varied_schedule;
 
 use crate::cuda::{self, Device, Input};
-use crate::{ErrorKind, Program, Result, Target};
+use crate::{ErrorKind, Layout, Program, Result, Target};
 
 /// Runs `program` on copies of `inputs`, and judges everything that it wrote.
 ///
@@ -22,12 +22,7 @@ use crate::{ErrorKind, Program, Result, Target};
 /// An error means that the check could not be made; a wrong result is a [`Verdict`].
 pub fn check(program: &Program, inputs: &[Tensor]) -> Result<Verdict> {
     // The reference holds a constant or a broadcast in one element, and so would not notice that it cannot be stored.
-    for layout in program.outputs() {
-        lanefold_runtime::Buffer::new(layout.elements() * layout.dtype.bytes()).map_err(|cause| {
-            let shape = lanefold_graph::Tuple(&layout.shape);
-            crate::Error::new(ErrorKind::Memory, format!("check: a result of shape {shape} does not fit: {cause}"))
-        })?;
-    }
+    program.outputs().iter().try_for_each(|layout| ensure_room("check", layout))?;
     let expected = evaluate(program.graph(), inputs, Order::Blocked)?;
     let run = |inputs: &mut [Buffer], outputs: &mut [Buffer]| {
         if program.options().target == Target::Cuda {
@@ -43,6 +38,11 @@ pub fn check(program: &Program, inputs: &[Tensor]) -> Result<Verdict> {
         Err(fault) if fault.kind == ErrorKind::Mismatch => Ok(Verdict::Mismatch(Mismatch::new(fault.message).into())),
         outcome => Ok(outcome?.verdict),
     }
+}
+
+/// Refuses, for `operation`, a tensor that memory cannot hold. It touches no memory, so it is quick.
+pub fn ensure_room(operation: &str, layout: &Layout) -> Result<()> {
+    lanefold_runtime::Buffer::new(layout.bytes()).map(drop).map_err(|_| layout.out_of_memory(operation))
 }
 
 /// Runs on whole copies of the buffers, so that the poison and the guard zones are on the GPU too.

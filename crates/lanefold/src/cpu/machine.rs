@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use lanefold_graph::{Error, ErrorKind, Result};
-use lanefold_kernel::{Code, Features, Kernel};
+use lanefold_kernel::{Code, CodeError, Features, Kernel};
 use lanefold_plan::Cpu;
 use lanefold_x86::Isa;
 
@@ -80,7 +80,8 @@ impl CpuTarget {
             (self.features(), *CACHES);
         let vector_registers = match self {
             Self::X86(isa) => isa.vector_registers(),
-            Self::Portable if cfg!(target_arch = "x86_64") => 16,
+            // Of 16, some go to copies: Cranelift's multiply-add overwrites a factor there, and not the sum.
+            Self::Portable if cfg!(target_arch = "x86_64") => 12,
             Self::Portable => 32,
         };
         Cpu {
@@ -98,8 +99,9 @@ impl CpuTarget {
 
     /// The machine code for `kernel`, which equal kernels share.
     pub fn code(self, kernel: Kernel) -> Result<Arc<dyn Code>> {
-        fn shared<E: std::fmt::Display>(code: Result<impl Code + 'static, E>) -> Result<Arc<dyn Code>> {
-            Ok(Arc::new(code.map_err(|error| Error::new(ErrorKind::Internal, format!("compile: {error}")))?))
+        fn shared(code: Result<impl Code + 'static, CodeError>) -> Result<Arc<dyn Code>> {
+            let kind = if matches!(code, Err(CodeError::Memory(_))) { ErrorKind::Memory } else { ErrorKind::Internal };
+            Ok(Arc::new(code.map_err(|error| Error::new(kind, format!("compile: {error}")))?))
         }
         CODE.get_or_make((self, kernel), |(_, kernel)| match self {
             Self::X86(isa) => shared(lanefold_x86::compile(kernel, isa)),

@@ -63,8 +63,8 @@ pub struct Lowered {
 /// The size of an operation's result.
 #[derive(Clone, Debug)]
 pub struct Footprint {
-    /// The bytes of its elements.
-    pub bytes: usize,
+    /// Its type and shape.
+    pub layout: Layout,
     /// Where the operation is in the source.
     pub span: Range<usize>,
 }
@@ -230,8 +230,9 @@ impl<'m> Lowering<'m> {
         for &value in results.iter().filter(|_| frame.loops.is_none()) {
             let node = &self.builder[frame.get(value)];
             let bytes = node.elements() * node.dtype.bytes();
-            if self.largest.as_ref().is_none_or(|largest| largest.bytes < bytes) {
-                self.largest = Some(Footprint { bytes, span: op.span.clone() });
+            if self.largest.as_ref().is_none_or(|largest| largest.layout.bytes() < bytes) {
+                self.largest =
+                    Some(Footprint { layout: Layout::row_major(node.dtype, &node.shape), span: op.span.clone() });
             }
         }
         Ok(())

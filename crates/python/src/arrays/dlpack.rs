@@ -213,7 +213,8 @@ impl Exchange {
     ) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
         let (rank, bytes) = (layout.shape.len(), layout.dtype.bytes());
         let (data, buffer, foreign) = if device == HOST {
-            Buffer::new(layout.elements() * bytes).map(|buffer| (buffer.as_ptr(), Some(buffer), None)).raise()?
+            let buffer = Buffer::new(layout.bytes()).map_err(|_| layout.out_of_memory("call")).raise()?;
+            (buffer.as_ptr(), Some(buffer), None)
         } else {
             self.allocate_on(device, layout).map(|(foreign, data)| (data, None, Some(foreign)))?
         };

@@ -175,7 +175,7 @@ unsafe fn new_array<'py>(
 
 #[inline]
 pub(super) fn allocate<'py>(py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
-    let bytes = layout.elements() * layout.dtype.bytes();
+    let bytes = layout.bytes();
     if bytes <= NUMPY_OWNED_BYTES {
         // SAFETY: the layout is dense, and the result is an array.
         return unsafe {
@@ -184,7 +184,7 @@ pub(super) fn allocate<'py>(py: Python<'py>, layout: &Layout) -> PyResult<(Bound
             Ok((array, data))
         };
     }
-    let buffer = Buffer::new(bytes).raise()?;
+    let buffer = Buffer::new(bytes).map_err(|_| layout.out_of_memory("call")).raise()?;
     let data = buffer.as_ptr();
     let owner = PyCapsule::new_with_value(py, buffer, c"lanefold.buffer")?.into_any();
     // SAFETY: the buffer holds a dense layout's bytes, and lives as long as its capsule.

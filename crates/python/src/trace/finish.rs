@@ -41,7 +41,7 @@ impl Outputs {
     fn compile(self, mut graph: lanefold_graph::Graph, options: &Options) -> Result<Compiled> {
         let orders = graph.memory_orders();
         for (node, layout, sink) in &self.list {
-            let is_aligned = || layout.elements() * layout.dtype.bytes() > NUMPY_OWNED_BYTES;
+            let is_aligned = || layout.bytes() > NUMPY_OWNED_BYTES;
             let destination = match sink {
                 &Sink::Input(number) => Destination::Input(number),
                 _ if is_aligned() && *layout == Layout::dense(layout.dtype, &layout.shape, &orders[*node]) => {
