@@ -2,6 +2,9 @@
 
 import copy
 import inspect
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 
@@ -80,3 +83,11 @@ def counting(function, **options):
         return function(*args, **kwargs)
 
     return lf.jit(counted, strict=True, **options), traces
+
+
+def run_script(text, timeout=60):
+    """What a script prints in a process of its own."""
+    command = [sys.executable, "-c", textwrap.dedent(text)]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout

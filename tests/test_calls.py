@@ -7,11 +7,10 @@ import pickle
 import signal
 import subprocess
 import sys
-import textwrap
 
 import numpy as np
 import pytest
-from support import assert_like_plain, assert_same, counting, normal
+from support import assert_like_plain, assert_same, counting, normal, run_script
 
 import lanefold as lf
 from lanefold._jit import MAX_SIGNATURES
@@ -25,12 +24,6 @@ def row_sums(x, scale=2):
 
 def undecorated(x):
     return x + 1
-
-
-def run_script(text):
-    finished = subprocess.run([sys.executable, "-c", textwrap.dedent(text)], capture_output=True, text=True, timeout=60)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
 
 
 def test_each_signature_is_traced_once():
@@ -114,7 +107,7 @@ def test_the_command_runs():
 
 def test_threads_may_share_a_function():
     arrays = [normal(200 + size % 5, 600, seed=size) for size in range(40)]
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert_same(list(pool.map(row_sums, arrays)), [2 * x.sum(-1) for x in arrays])
 
 
