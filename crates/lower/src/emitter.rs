@@ -97,6 +97,15 @@ pub(crate) struct Emitter<'a> {
     shared_parameters: FxHashMap<(usize, i64), Value>,
 }
 
+/// Where `item` is in `items`, to which it is added if it is new.
+fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> u32 {
+    let known = items.iter().position(|it| *it == item);
+    known.unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    }) as u32
+}
+
 impl<'a> Emitter<'a> {
     /// An emitter whose tile is the whole domain.
     pub fn new(group: &'a Group, features: Features) -> Self {
@@ -135,6 +144,12 @@ impl<'a> Emitter<'a> {
         self.b.argument(Argument::Parameter(self.parameters.len() as u32 - 1))
     }
 
+    /// A number that even a GPU's launch supplies, since positions are only compared with it.
+    pub fn bound(&mut self, number: i64) -> Value {
+        let at = place_of(&mut self.parameters, number);
+        self.b.argument(Argument::Parameter(at))
+    }
+
     /// A stride along `axis`. Small ones are constants, and equal ones are one parameter, which saves registers.
     pub fn stride(&mut self, axis: usize, stride: i64) -> Value {
         if stride.abs() <= 32 || self.unrolled.contains(axis) {
@@ -150,12 +165,8 @@ impl<'a> Emitter<'a> {
 
     /// The address of `buffer`.
     pub fn pointer(&mut self, buffer: BufferId) -> Value {
-        let known = self.pointers.iter().position(|&it| it == buffer);
-        let number = known.unwrap_or_else(|| {
-            self.pointers.push(buffer);
-            self.pointers.len() - 1
-        });
-        self.b.argument(Argument::Pointer(number as u32))
+        let number = place_of(&mut self.pointers, buffer);
+        self.b.argument(Argument::Pointer(number))
     }
 
     /// The lanes of a vector in the open nest.

@@ -107,6 +107,15 @@ calls! {
     fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
     fn cuStreamCreate(stream: *mut usize, _flags: u32) { drop(current()?); *stream = 0x57 }
     fn cuStreamSynchronize(stream: usize) { uncaptured()?.finish(Some(stream))? }
+    fn cuEventCreate(event: *mut usize, _flags: u32) {
+        let mut machine = current()?;
+        machine.events += 1;
+        *event = machine.events
+    }
+    fn cuEventRecord(event: usize, stream: usize) { current()?.enqueue(stream, Work::Mark(event)) }
+    fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) { current()?.enqueue(stream, Work::Follow(event)) }
+    fn cuEventQuery(event: usize) { require(uncaptured()?.heading_for(event).is_none(), NOT_READY)? }
+    fn cuEventDestroy_v2(_event: usize) { drop(current()?) }
 
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize) { *address = uncaptured()?.allocate(bytes)? }
     fn cuMemFree_v2(address: u64) {
@@ -193,6 +202,9 @@ calls! {
 
     fn mockMap(address: *mut u64, host: *mut u8, bytes: usize) {
         *address = machine().map(slice::from_raw_parts_mut(host, bytes))
+    }
+    fn mockRead(to: *mut u8, from: u64, bytes: usize) {
+        to.copy_from_nonoverlapping(machine().bytes(from, bytes)?.as_ptr(), bytes)
     }
     fn mockSynchronize(stream: usize) { machine().finish(Some(stream))? }
     fn mockBeginCapture(stream: usize) { machine().capturing = Some(stream) }

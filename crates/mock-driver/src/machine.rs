@@ -13,6 +13,7 @@ pub const INVALID_DEVICE: Code = 101;
 pub const INVALID_CONTEXT: Code = 201;
 pub const INVALID_PTX: Code = 218;
 pub const NOT_FOUND: Code = 500;
+pub const NOT_READY: Code = 600;
 pub const LAUNCH_FAILED: Code = 719;
 pub const CAPTURE_UNSUPPORTED: Code = 900;
 
@@ -34,6 +35,10 @@ pub enum Work {
     Launch { function: Function, sizes: [u32; 7], parameters: Vec<u8> },
     Copy { to: u64, from: u64, bytes: usize },
     Free(u64),
+    /// Reaches the event of this number.
+    Mark(usize),
+    /// Waits for it.
+    Follow(usize),
 }
 
 #[derive(Default)]
@@ -46,6 +51,7 @@ pub struct Machine {
     pub capturing: Option<usize>,
     pub graph: Vec<Work>,
     pub launches: u64,
+    pub events: usize,
     /// A kernel that faults ruins its context.
     has_failed: bool,
 }
@@ -79,6 +85,11 @@ impl Machine {
         if self.capturing == Some(stream) { self.graph.push(work) } else { self.pending.push((stream, work)) }
     }
 
+    /// The stream that has yet to reach `event`.
+    pub fn heading_for(&self, event: usize) -> Option<usize> {
+        self.pending.iter().find(|work| matches!(work.1, Work::Mark(it) if it == event)).map(|work| work.0)
+    }
+
     /// Does the work of `stream`, or of all.
     pub fn finish(&mut self, stream: Option<usize>) -> Result<(), Code> {
         if stream.is_some() && stream == self.capturing {
@@ -95,6 +106,8 @@ impl Machine {
                 self.bytes(address, 1)?;
                 self.memory[locate(address).0] = &mut [];
             }
+            Work::Mark(_) => {}
+            Work::Follow(event) => self.heading_for(event).map_or(Ok(()), |stream| self.finish(Some(stream)))?,
             Work::Copy { to, from, bytes } => {
                 let copy = self.bytes(from, bytes)?.to_vec();
                 self.bytes(to, bytes)?.copy_from_slice(&copy);

@@ -54,6 +54,10 @@ pub fn evaluate<'a>(graph: &'a Graph, inputs: &'a [Tensor], order: Order) -> Res
 /// Rounds 16-bit `values` to their type if `certainly`, and otherwise lets them be rounded or not.
 fn round_to_half(values: &Values, certainly: bool, overflowed: &mut bool) -> Result<Values> {
     let format = Format::of(values.dtype);
+    let is_rounded = |&bits: &u64| format.round(f64::from_bits(bits)).to_bits() == bits;
+    if values.plain_floats().is_some_and(|bits| bits.iter().all(is_rounded)) {
+        return Ok(values.clone());
+    }
     Values::map(&[values], values.dtype, |[cell, ..]| {
         let (wide, narrow) = (cell.real(), cell.real().rounded(format));
         *overflowed |= wide.value.is_finite() && narrow.value.is_infinite();

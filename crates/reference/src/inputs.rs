@@ -30,24 +30,43 @@ pub enum Data {
 
 /// One tensor of `data` for each input of `graph`. Inputs that are used as indices stay in range.
 pub fn seeded_inputs(graph: &Graph, data: Data, seed: u64) -> Result<Vec<Tensor>> {
-    let mut random = SmallRng::seed_from_u64(seed);
-    let index_limits = index_limits(graph);
-    let greatest = greatest_small_integer(graph);
-    let draw = |(layout, index_limit): (&Layout, Option<usize>)| {
-        let (dtype, count) = (layout.dtype, layout.elements());
-        // Special values grow rare in large tensors, so that not every reduction over them is NaN.
-        let special_share = if data == Data::Special { (count as f64).powf(-0.6) } else { 0.0 };
-        let mut bits = reserved(count)?;
-        bits.extend((0..count).map(|_| match index_limit {
-            Some(limit) => random.random_range(0..(limit as i128).min(range(dtype).1 + 1) as u64),
-            None if data == Data::Special && random.random_bool(special_share) => special(&mut random, dtype),
-            None if dtype == DType::Bool => random.random_range(0..2),
-            None if data == Data::Integers => small_integer(&mut random, dtype, greatest),
-            None => normal(&mut random, dtype),
-        }));
-        as_stored(Tensor::from_bits(dtype, &layout.shape, bits), layout)
-    };
-    graph.inputs.iter().zip(index_limits).map(draw).collect()
+    Sampler::new(graph).draw(data, seed)
+}
+
+/// All that a graph's [`seeded_inputs`] depend on, so that graphs with equal samplers can share them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sampler {
+    layouts: Vec<Layout>,
+    index_limits: Vec<Option<usize>>,
+    greatest: i64,
+}
+
+impl Sampler {
+    /// That of `graph`.
+    pub fn new(graph: &Graph) -> Self {
+        let layouts = graph.inputs.clone();
+        Self { layouts, index_limits: index_limits(graph), greatest: greatest_small_integer(graph) }
+    }
+
+    /// One tensor of `data` for each input.
+    pub fn draw(&self, data: Data, seed: u64) -> Result<Vec<Tensor>> {
+        let mut random = SmallRng::seed_from_u64(seed);
+        let draw = |(layout, &index_limit): (&Layout, &Option<usize>)| {
+            let (dtype, count) = (layout.dtype, layout.elements());
+            // Special values grow rare in large tensors, so that not every reduction over them is NaN.
+            let special_share = if data == Data::Special { (count as f64).powf(-0.6) } else { 0.0 };
+            let mut bits = reserved(count)?;
+            bits.extend((0..count).map(|_| match index_limit {
+                Some(limit) => random.random_range(0..(limit as i128).min(range(dtype).1 + 1) as u64),
+                None if data == Data::Special && random.random_bool(special_share) => special(&mut random, dtype),
+                None if dtype == DType::Bool => random.random_range(0..2),
+                None if data == Data::Integers => small_integer(&mut random, dtype, self.greatest),
+                None => normal(&mut random, dtype),
+            }));
+            as_stored(Tensor::from_bits(dtype, &layout.shape, bits), layout)
+        };
+        self.layouts.iter().zip(&self.index_limits).map(draw).collect()
+    }
 }
 
 /// `tensor` as `layout` holds it: elements that share memory, as along a zero stride, become equal.

@@ -27,7 +27,7 @@ mod verdict;
 mod window;
 
 pub use evaluate::evaluate;
-pub use inputs::{Data, seeded_inputs};
+pub use inputs::{Data, Sampler, seeded_inputs};
 pub use report::side_by_side;
 pub use sum::Order;
 pub use tensor::Tensor;

@@ -44,8 +44,9 @@ impl Tensor {
         if is_row_major(layout) {
             return Self { dtype: layout.dtype, shape: layout.shape.clone(), bytes: span.to_vec() };
         }
-        let values = byte_offsets(layout).map(|at| load(&span[at..], layout.dtype));
-        Self::from_bits(layout.dtype, &layout.shape, values)
+        let mut bytes = vec![0; layout.elements() * layout.dtype.bytes()];
+        for_each_element(layout, |own, at| copy_element(layout.dtype, &span[at..], &mut bytes[own..]));
+        Self { dtype: layout.dtype, shape: layout.shape.clone(), bytes }
     }
 
     /// Copies the elements into `span`, which is the bytes of [`Layout::span`]. Gaps are left as they are.
@@ -53,10 +54,7 @@ impl Tensor {
         if is_row_major(layout) {
             return span[..self.bytes.len()].copy_from_slice(&self.bytes);
         }
-        let size = self.dtype.bytes();
-        for (at, element) in byte_offsets(layout).zip(self.bytes.chunks_exact(size)) {
-            span[at..at + size].copy_from_slice(element);
-        }
+        for_each_element(layout, |own, at| copy_element(self.dtype, &self.bytes[own..], &mut span[at..]));
     }
 
     /// The number of elements.
@@ -100,8 +98,34 @@ pub(crate) fn is_row_major(layout: &Layout) -> bool {
     *layout == Layout::row_major(layout.dtype, &layout.shape)
 }
 
-fn byte_offsets(layout: &Layout) -> impl Iterator<Item = usize> {
-    Offsets::over(-layout.span().start, &layout.shape, &layout.strides).map(|at| at as usize)
+/// Calls `visit` with the offset of each element in a tensor's own bytes, and in the span of `layout`.
+///
+/// It goes by strips of the axis that is innermost in the layout, so that both sides stay in the cache.
+#[inline]
+fn for_each_element(layout: &Layout, mut visit: impl FnMut(usize, usize)) {
+    const STRIP: usize = 32;
+    let (Layout { dtype, shape, strides }, start) = (layout, -layout.span().start);
+    let long_axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
+    let Some(inner) = long_axes.min_by_key(|&axis| strides[axis].abs()) else { return visit(0, 0) };
+    let (dense, mut others) = (Layout::row_major(*dtype, shape).strides, shape.clone());
+    others[inner] = 1;
+    for first in (0..shape[inner]).step_by(STRIP) {
+        let strip = first as i64..shape[inner].min(first + STRIP) as i64;
+        for (own, at) in Offsets::over(0, &others, &dense).zip(Offsets::over(start, &others, strides)) {
+            strip.clone().for_each(|i| visit((own + i * dense[inner]) as usize, (at + i * strides[inner]) as usize));
+        }
+    }
+}
+
+/// Copies the element at the start of `from`, with a move of a constant size.
+#[inline]
+fn copy_element(dtype: DType, from: &[u8], to: &mut [u8]) {
+    match dtype.bytes() {
+        1 => to[0] = from[0],
+        2 => to[..2].copy_from_slice(&from[..2]),
+        4 => to[..4].copy_from_slice(&from[..4]),
+        _ => to[..8].copy_from_slice(&from[..8]),
+    }
 }
 
 /// The stored bits of the element at the start of `bytes`.

@@ -118,7 +118,12 @@ impl Column {
     pub fn zeros(count: usize) -> Result<Self> {
         let mut values = reserved(count)?;
         values.resize(count, 0);
-        Ok(Self { values, bounds: Vec::new() })
+        Ok(Self::exact(values))
+    }
+
+    /// Elements that have only these bits.
+    pub fn exact(values: Vec<u64>) -> Self {
+        Self { values, bounds: Vec::new() }
     }
 
     #[inline]
@@ -179,8 +184,10 @@ impl Values {
 
     /// Decodes row-major, little-endian elements.
     pub fn decode(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+        let mut values = reserved(bytes.len() / dtype.bytes())?;
         let scalars = bytes.chunks_exact(dtype.bytes()).map(|element| Scalar { dtype, bits: load(element, dtype) });
-        Self::collect(dtype, shape, scalars.map(Cell::stored))
+        values.extend(scalars.map(|scalar| Cell::stored(scalar).value));
+        Ok(Self::dense(dtype, shape, Column::exact(values)))
     }
 
     /// Repeats the axes of extent 1 up to `shape`, which has the same rank.
@@ -194,6 +201,12 @@ impl Values {
     /// Whether every element is known to the bit.
     pub fn is_exact(&self) -> bool {
         self.column.bounds.is_empty()
+    }
+
+    /// The bits of the elements as `f64`, if they are floats that are exact and stored in row-major order.
+    pub fn plain_floats(&self) -> Option<&[u64]> {
+        let is_plain = self.dtype.is_float() && self.is_exact() && self.strides == row_major(&self.shape);
+        self.column.values.get(self.start as usize..)?.get(..self.shape.iter().product()).filter(|_| is_plain)
     }
 
     /// The steps from an element to those that differ from it only along `axes`.

@@ -1,10 +1,10 @@
 //! Reductions over windows.
 
-use lanefold_graph::{Node, Reducer, Result, WindowAxis, WindowSpan};
+use lanefold_graph::{Node, Reducer, Result, Shape, WindowAxis, WindowSpan};
 
 use crate::offsets::{Offsets, row_major};
 use crate::reduce::Reduction;
-use crate::values::{Column, Values};
+use crate::values::{Column, Values, reserved};
 
 /// The source positions that one result position covers along one axis.
 #[derive(Clone, Copy)]
@@ -36,9 +36,33 @@ pub(crate) fn window(node: &Node, reduction: &Reduction, axes: &[WindowAxis], ov
         return reduce_windows(node, reduction, axes, overflowed);
     }
     // Nothing is rounded, so going axis by axis gives the same set of results for far less work.
-    axes.chunks(1).try_fold(reduction.source.clone(), |source, axis| {
-        reduce_windows(node, &Reduction { source: &source, ..*reduction }, axis, overflowed)
+    // Among numbers other than zero, which has two signs, a comparison settles each result.
+    let is_ordered = |bits: &[u64]| bits.iter().all(|&bits| f64::from_bits(bits).abs() > 0.0);
+    let is_plain = reduction.source.plain_floats().is_some_and(is_ordered);
+    axes.iter().try_fold(reduction.source.clone(), |source, &axis| match source.plain_floats().filter(|_| is_plain) {
+        Some(bits) => extremes(node, (bits, &source.shape), axis, reduction.reducer),
+        None => reduce_windows(node, &Reduction { source: &source, ..*reduction }, &[axis], overflowed),
     })
+}
+
+/// The greatest or least of each window along one axis of some [`Values::plain_floats`] of this shape.
+fn extremes(node: &Node, (bits, shape): (&[u64], &[usize]), window: WindowAxis, reducer: Reducer) -> Result<Values> {
+    let (WindowAxis { axis, span }, mut shape) = (window, Shape::from_slice(shape));
+    let (sources, results) = (std::mem::replace(&mut shape[axis], node.shape[axis]), node.shape[axis]);
+    let covers: Vec<Cover> = (0..results).map(|i| cover(span, i, sources, results)).collect();
+    let (planes, inner): (usize, usize) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+    let sign = if reducer == Reducer::Max { 1.0 } else { -1.0 };
+    let mut values = reserved(planes * results * inner)?;
+    for plane in 0..planes {
+        for &Cover { first, count, step } in &covers {
+            let start = (plane * sources + first) * inner;
+            values.extend((start..start + inner).map(|at| {
+                let taps = (0..count).map(|tap| sign * f64::from_bits(bits[at + tap * step * inner]));
+                (sign * taps.fold(f64::NEG_INFINITY, |best, x| if x > best { x } else { best })).to_bits()
+            }));
+        }
+    }
+    Ok(Values::dense(node.dtype, &shape, Column::exact(values)))
 }
 
 /// Reduces the windows along `axes`, which are some or all of those that `node` has.

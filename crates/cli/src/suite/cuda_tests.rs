@@ -26,7 +26,7 @@ fn ptxas_assembles_a_sample_of_each_suite_with_no_spills() {
     let (path, mut random) = (folder.path().join("kernels.ptx"), SmallRng::seed_from_u64(0));
     let mut failures = Vec::new();
     for (suite, cases) in SUITES {
-        let mut cases = selected(suite, cases(pace(&Target::Cuda).0), &[]);
+        let mut cases = selected(suite, cases(Pace::of(&Target::Cuda).scale), &[]);
         cases.shuffle(&mut random);
         // Half are the largest of a larger sample, since those have the most demanding schedules.
         cases.truncate(20 * count);

@@ -30,6 +30,8 @@ use crate::settings::Settings;
 const SAMPLE_WORK: usize = 2_000_000_000;
 /// What compiling and starting one case costs, in the same unit.
 const WORK_PER_CASE: usize = 100_000;
+/// The same where NVIDIA's driver compiles it, which its assembler does in 30 to 100 ms.
+const WORK_PER_DRIVER_CASE: usize = 1_500_000;
 /// How many times the reference's work an emulator or simulator does.
 const SIMULATION_SLOWDOWN: usize = 20;
 
@@ -96,7 +98,7 @@ pub fn run(named: Suite, args: &SuiteArgs, settings: &Settings) -> Result<bool> 
     ensure!(args.emit_mlir.is_none() || holds(Suite::Matmul), "check: --emit-mlir needs the matmul suite");
     ensure!(args.pool_cases.is_none() || holds(Suite::Pool), "check: --pool-cases needs the pool suite");
 
-    let (scale, slowdown) = pace(&options.target);
+    let pace @ Pace { scale, .. } = Pace::of(&options.target);
     let mut suites = Vec::new();
     for (suite, cases) in SUITES {
         if holds(suite) {
@@ -115,18 +117,32 @@ pub fn run(named: Suite, args: &SuiteArgs, settings: &Settings) -> Result<bool> 
     let count = args.max_cases.map_or(usize::MAX, share);
     let mut random = SmallRng::seed_from_u64(settings.seed);
     let mut cases: Vec<Case> =
-        suites.into_iter().flat_map(|cases| sample(cases, work, count, slowdown, &mut random)).collect();
+        suites.into_iter().flat_map(|cases| sample(cases, work, count, pace, &mut random)).collect();
     cases.truncate(args.max_cases.unwrap_or(usize::MAX));
     run::Run { args, suite: &named.name(), options, settings }.cases(&cases, listed)
 }
 
-/// How far cases are scaled down for `target`, and how much slower than the reference it runs them.
-fn pace(target: &Target) -> (Scale, usize) {
-    match target.name() {
-        name if name.starts_with("cpu") || name == "cuda" => (Scale { chosen: usize::MAX, listed: usize::MAX }, 1),
-        "cuda:emulated" => (Scale { chosen: 1 << 16, listed: 1 << 17 }, SIMULATION_SLOWDOWN),
-        // Whether a real shape fits in a tile array's memories is part of what is checked.
-        _ => (Scale { chosen: 1 << 18, listed: usize::MAX }, SIMULATION_SLOWDOWN),
+/// What cases cost on one target.
+#[derive(Clone, Copy)]
+struct Pace {
+    scale: Scale,
+    /// How much slower than the reference it runs them.
+    slowdown: usize,
+    work_per_case: usize,
+}
+
+impl Pace {
+    fn of(target: &Target) -> Self {
+        let scale = Scale { chosen: usize::MAX, listed: usize::MAX };
+        let native = Self { scale, slowdown: 1, work_per_case: WORK_PER_CASE };
+        let simulated = |chosen, listed| Self { scale: Scale { chosen, listed }, slowdown: SIMULATION_SLOWDOWN, ..native };
+        match target.name() {
+            name if name.starts_with("cpu") => native,
+            "cuda" => Self { work_per_case: WORK_PER_DRIVER_CASE, ..native },
+            "cuda:emulated" => simulated(1 << 16, 1 << 17),
+            // Whether a real shape fits in a tile array's memories is part of what is checked.
+            _ => simulated(1 << 18, usize::MAX),
+        }
     }
 }
 
@@ -141,12 +157,15 @@ fn selected(suite: Suite, mut cases: Vec<Case>, filters: &[String]) -> Vec<Case>
 }
 
 /// The essential cases, and then others at random, up to `count` in all and for as long as `work` lasts.
-fn sample(mut cases: Vec<Case>, mut work: usize, count: usize, slowdown: usize, random: &mut SmallRng) -> Vec<Case> {
-    cases.shuffle(random);
+fn sample(mut cases: Vec<Case>, mut work: usize, count: usize, pace: Pace, random: &mut SmallRng) -> Vec<Case> {
+    // As they are listed, neighbours share their inputs.
+    if work.min(count) < usize::MAX {
+        cases.shuffle(random);
+    }
     cases.sort_by_key(|case| !case.essential);
     let mut taken = 0;
     cases.retain(|case| {
-        let cost = case.work.saturating_mul(slowdown).saturating_add(WORK_PER_CASE);
+        let cost = case.work.saturating_mul(pace.slowdown).saturating_add(pace.work_per_case);
         // No single case may use much of the sample, unless it is the only one.
         let is_taken = taken < count && (taken == 0 || case.essential || cost <= work / 8 || work == usize::MAX);
         if is_taken {

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
-use lanefold::check::{Data, Verdict, check, seeded_inputs, varied_schedule};
+use lanefold::check::{Data, Sampler, Tensor, Verdict, check, varied_schedule};
 use lanefold::{ErrorKind, Options, Schedule, compile};
 use rustc_hash::FxBuildHasher;
 use serde_json::json;
@@ -30,6 +30,26 @@ enum Outcome {
     Failed(String),
 }
 
+/// The inputs that have been drawn for a run of cases that differ only in what they compute.
+#[derive(Default)]
+struct Drawn {
+    sampler: Option<Sampler>,
+    /// For each kind of data.
+    inputs: [Option<Vec<Tensor>>; 3],
+}
+
+impl Drawn {
+    fn get(&mut self, sampler: &Sampler, data: Data, seed: u64) -> lanefold::Result<&[Tensor]> {
+        if self.sampler.as_ref() != Some(sampler) {
+            *self = Self { sampler: Some(sampler.clone()), ..Self::default() };
+        }
+        Ok(match &mut self.inputs[data as usize] {
+            Some(inputs) => inputs,
+            absent => absent.insert(sampler.draw(data, seed)?),
+        })
+    }
+}
+
 pub struct Run<'a> {
     pub args: &'a SuiteArgs,
     pub suite: &'a str,
@@ -47,14 +67,14 @@ impl Run<'_> {
         }
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
         let bar = ProgressBar::new(cases.len() as u64).with_style(style);
-        let (mut passed, mut refused) = (0, 0);
+        let (mut passed, mut refused, mut drawn) = (0, 0, Drawn::default());
         let (mut invalid, mut failures) = (Vec::new(), Vec::new());
         for case in cases {
             bar.set_message(case.name.clone());
             if let (Some(folder), Source::Mlir(product)) = (&self.args.emit_mlir, &case.source) {
                 emit::write(folder, &case.name, product, self.settings.seed)?;
             }
-            match self.outcome(case).unwrap_or_else(|error| Outcome::Failed(format!("{error:#}\n"))) {
+            match self.outcome(case, &mut drawn).unwrap_or_else(|error| Outcome::Failed(format!("{error:#}\n"))) {
                 Outcome::Passed => passed += 1,
                 Outcome::Refused => refused += 1,
                 Outcome::Invalid => invalid.push(&case.name),
@@ -95,7 +115,7 @@ impl Run<'_> {
         Ok(failed == 0)
     }
 
-    fn outcome(&self, case: &Case) -> Result<Outcome> {
+    fn outcome(&self, case: &Case, drawn: &mut Drawn) -> Result<Outcome> {
         let graph = case.graph()?;
         let is_forced_by_user = self.options.schedule != Schedule::default();
         let schedule = match &case.forced {
@@ -114,9 +134,9 @@ impl Run<'_> {
             program => program?,
         };
         let kinds = [Data::Integers, Data::Normal, Data::Special];
-        let mut outcome = Outcome::Invalid;
+        let (sampler, mut outcome) = (Sampler::new(program.graph()), Outcome::Invalid);
         for data in kinds.into_iter().filter(|&data| data != Data::Special || case.work <= MAX_SPECIAL_WORK) {
-            match check(&program, &seeded_inputs(program.graph(), data, self.settings.seed)?)? {
+            match check(&program, drawn.get(&sampler, data, self.settings.seed)?)? {
                 Verdict::Pass(_) => outcome = Outcome::Passed,
                 Verdict::Invalid(_) => {}
                 Verdict::Mismatch(mismatch) => return Ok(Outcome::Failed(format!("on {data:?} data, {mismatch}"))),

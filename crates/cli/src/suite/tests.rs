@@ -34,8 +34,8 @@ fn a_small_sample_of_each_suite_passes_and_bad_requests_are_refused() {
 #[test]
 fn a_sample_holds_every_essential_case_and_depends_only_on_its_seed() {
     let names = |seed: u64| -> Vec<String> {
-        let cases = selected(Suite::Reduce, reduce::cases(pace(&Target::Cpu).0), &["sum/".into()]);
-        let chosen = sample(cases, SAMPLE_WORK / 5, usize::MAX, 1, &mut SmallRng::seed_from_u64(seed));
+        let cases = selected(Suite::Reduce, reduce::cases(Pace::of(&Target::Cpu).scale), &["sum/".into()]);
+        let chosen = sample(cases, SAMPLE_WORK / 5, usize::MAX, Pace::of(&Target::Cpu), &mut SmallRng::seed_from_u64(seed));
         chosen.into_iter().map(|case| case.name).collect()
     };
     let first = names(1);
@@ -74,7 +74,7 @@ fn every_shape_in_the_outside_list_of_pools_has_cases() {
     let Ok(text) = std::fs::read_to_string(&path) else {
         return eprintln!("skipped: {} is absent", path.display());
     };
-    let cases = pool::listed_cases(&path, pace(&Target::Cpu).0).unwrap();
+    let cases = pool::listed_cases(&path, Pace::of(&Target::Cpu).scale).unwrap();
     for (sharding, shape) in text.lines().skip(1).filter_map(|line| line.split_once(',')) {
         for window in ["k2s2p0", "k3s2p1", "k5s1p2", "k9s1p4", "k13s1p6"] {
             let name = format!("max/bfloat16/{}/channelslast/{window}d1/floor/{sharding}", shape.replace(',', "x"));

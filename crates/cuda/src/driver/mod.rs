@@ -14,7 +14,7 @@ use lanefold_graph::{Error, ErrorKind, Result};
 pub use self::device::{Device, Properties};
 pub use self::memory::Memory;
 pub use self::module::{Function, Module, compile_time};
-pub use self::stream::{Grid, Stream, Workspace};
+pub use self::stream::{Event, Grid, Stream, Workspace};
 
 /// The error of the call that was `doing` something, if it failed.
 fn check(doing: impl std::fmt::Display, result: CUresult) -> Result<()> {

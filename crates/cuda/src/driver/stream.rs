@@ -39,6 +39,15 @@ pub struct Workspace {
     pub address: u64,
 }
 
+/// A point in the work of a stream.
+pub struct Event {
+    device: &'static Device,
+    handle: sys::CUevent,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Event {}
+
 impl Stream {
     /// The stream with this `CUstream` or `cudaStream_t`. Null is the default stream.
     ///
@@ -58,6 +67,23 @@ impl Stream {
         let _context = self.device.enter()?;
         // SAFETY: the stream is alive.
         check("finish a kernel", unsafe { sys::cuStreamSynchronize(self.handle) })
+    }
+
+    /// The point after all that has been launched.
+    pub fn mark(self) -> Result<Event> {
+        let (_context, flags) = (self.device.enter()?, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: the first call writes its first argument, and the stream is alive.
+        unsafe {
+            let event = Event { device: self.device, handle: get("make an event", |it| sys::cuEventCreate(it, flags))? };
+            check("record an event", sys::cuEventRecord(event.handle, self.handle)).map(|()| event)
+        }
+    }
+
+    /// Makes what is launched from now on follow `event`. The host does not wait.
+    pub fn follow(self, event: &Event) -> Result<()> {
+        let _context = self.device.enter()?;
+        // SAFETY: the stream and the event are alive.
+        check("order two streams", unsafe { sys::cuStreamWaitEvent(self.handle, event.handle, 0) })
     }
 
     /// Fills `bytes` from the device, after all that has been launched.
@@ -111,6 +137,24 @@ impl Stream {
             sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, self.handle, pointers, extra)
         };
         check(format_args!("launch {blocks} blocks of {threads} threads"), launched)
+    }
+}
+
+impl Event {
+    /// Whether its stream has yet to reach it. One that has failed never will, and so has not.
+    pub fn is_pending(&self) -> bool {
+        // SAFETY: the event is alive.
+        let status = self.device.outside_capture(|| Ok(unsafe { sys::cuEventQuery(self.handle) }));
+        status == Ok(sys::CUresult::CUDA_ERROR_NOT_READY)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if let Ok(_context) = self.device.enter() {
+            // SAFETY: this is the only owner, and the driver keeps an event for as long as a stream needs it.
+            unsafe { sys::cuEventDestroy_v2(self.handle) };
+        }
     }
 }
 

@@ -18,7 +18,9 @@ impl Printer<'_> {
             }
             Argument::Task => self.text.compute_from(Class::B32, "mov.u32", "%ctaid.x"),
             Argument::Scratch => self.text.compute_from(Class::B32, "mov.u32", "scratch"),
-            Argument::Parameter(_) => unreachable!("a GPU kernel has constants in place of parameters"),
+            Argument::Parameter(number) => {
+                self.text.compute_from(Class::B64, "ld.param.u64", format_args!("[bound{number}]"))
+            }
         }
     }
 

@@ -13,8 +13,6 @@ mod memory;
 mod registers;
 mod warp;
 
-use std::fmt::Write;
-
 use cranelift_entity::SecondaryMap;
 use lanefold_kernel::{Elem, Features, Kernel, Op, Type, Value, VerifyError};
 
@@ -46,8 +44,10 @@ pub struct Signature {
     pub blocks: u32,
     /// Threads in a block, which has one axis.
     pub threads: u32,
-    /// The parameters, one for each `Argument::Pointer`.
+    /// The first parameters, one for each `Argument::Pointer`.
     pub pointers: Vec<Pointer>,
+    /// How many follow them, one for each `Argument::Parameter`.
+    pub bounds: usize,
 }
 
 /// What is known of a pointer.
@@ -61,7 +61,7 @@ pub enum Pointer {
     Inline,
 }
 
-/// `kernel` as the entry called `name`. It must have constants in place of parameters.
+/// `kernel` as the entry called `name`.
 pub fn entry(name: &str, kernel: &Kernel, signature: &Signature) -> Result<String, VerifyError> {
     kernel.verify(FEATURES)?;
     let facts = Facts::new(kernel, signature);
@@ -69,13 +69,12 @@ pub fn entry(name: &str, kernel: &Kernel, signature: &Signature) -> Result<Strin
     printer.floating();
     printer.block(&kernel.body);
 
-    let mut text = format!("\n.visible .entry {name}(");
-    for number in 0..signature.pointers.len() {
-        _ = write!(text, "{}.param .u64 pointer{number}", if number == 0 { "" } else { ", " });
-    }
+    let pointers = (0..signature.pointers.len()).map(|number| format!(".param .u64 pointer{number}"));
+    let bounds = (0..signature.bounds).map(|number| format!(".param .u64 bound{number}"));
+    let parameters = pointers.chain(bounds).collect::<Vec<_>>().join(", ");
     // Asking for one block lets the assembler use every register before it spills any.
-    _ = write!(text, ")\n.reqntid {}\n.minnctapersm 1\n{{\n{}\tret;\n}}\n", signature.threads, printer.text);
-    Ok(text)
+    let directives = format!(".reqntid {}\n.minnctapersm 1", signature.threads);
+    Ok(format!("\n.visible .entry {name}({parameters})\n{directives}\n{{\n{}\tret;\n}}\n", printer.text))
 }
 
 struct Printer<'a> {

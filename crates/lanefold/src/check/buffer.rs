@@ -1,6 +1,6 @@
 //! A tensor's memory between two guard zones.
 
-use lanefold_graph::{Error, ErrorKind, Layout, Result};
+use lanefold_graph::{Error, ErrorKind, Layout, Result, steps_are_nested};
 use lanefold_reference::Tensor;
 use memmap2::MmapMut;
 
@@ -60,8 +60,12 @@ impl Buffer {
     pub(super) fn finish(mut self) -> (Tensor, Option<String>) {
         let (layout, guard) = (self.layout.clone(), self.guard);
         let tensor = Tensor::read(&layout, self.span_mut());
-        Tensor { bytes: vec![guard; tensor.bytes.len()], shape: layout.shape.clone(), dtype: layout.dtype }
-            .write(&layout, self.span_mut());
+        if is_gapless(&layout) {
+            self.span_mut().fill(guard);
+        } else {
+            Tensor { bytes: vec![guard; tensor.bytes.len()], shape: layout.shape.clone(), dtype: layout.dtype }
+                .write(&layout, self.span_mut());
+        }
         let end = ZONE + span_length(&layout);
         // Every byte equals the one after it unless some guard was written.
         let is_intact = self.memory[0] == guard && self.memory[1..] == self.memory[..self.memory.len() - 1];
@@ -73,6 +77,12 @@ impl Buffer {
         });
         (tensor, stray)
     }
+}
+
+/// Whether every byte of the span belongs to an element.
+fn is_gapless(layout: &Layout) -> bool {
+    let (steps, size) = (layout.strides.iter().copied().zip(layout.shape.iter().copied()), layout.dtype.bytes());
+    span_length(layout) == layout.elements() * size && steps_are_nested(steps, size as u64)
 }
 
 fn span_length(layout: &Layout) -> usize {

@@ -118,7 +118,8 @@ impl CudaProgram {
         let address = |buffer: &BufferId| addresses[buffer.as_u32() as usize];
         let kinds: Vec<Pointer> =
             step.pointers.iter().map(|it| pointer_kind(&self.buffers[*it], address(it))).collect();
-        let parameters: Vec<u8> = step.pointers.iter().flat_map(|it| address(it).to_le_bytes()).collect();
+        let words = step.pointers.iter().map(address).chain(step.bounds.iter().copied());
+        let parameters: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
         let Grid { blocks, threads, shared_bytes } = step.grid;
         let launch = Launch {
             grid: [blocks, 1, 1],

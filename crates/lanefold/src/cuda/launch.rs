@@ -108,6 +108,7 @@ impl CudaProgram {
                 kinds.push(kind);
                 parameters.push(parameter);
             }
+            parameters.extend_from_slice(&step.bounds);
             let function = self.function(step, device, &kinds)?;
             // SAFETY: the function was printed for these kinds of pointers, and stays within their layouts.
             unsafe { stream.launch(&function, step.grid, &mut parameters) }?;

@@ -10,7 +10,7 @@ pub(crate) mod limits;
 mod program;
 
 use lanefold_cuda::driver::Properties;
-pub use lanefold_cuda::driver::{Device, Memory, Stream, compile_time as driver_compile_time};
+pub use lanefold_cuda::driver::{Device, Event, Memory, Stream, compile_time as driver_compile_time};
 use lanefold_cuda::ptx;
 use lanefold_graph::{Graph, Result};
 use lanefold_plan::gpu::{self, Gpu};

@@ -52,6 +52,8 @@ pub(super) struct Step {
     pub name: String,
     pub kernel: Kernel,
     pub pointers: Vec<BufferId>,
+    /// The parameters that follow the pointers.
+    pub bounds: Vec<u64>,
     written: Vec<BufferId>,
     pub grid: Grid,
     /// Its code for each device and kinds of pointers.
@@ -69,15 +71,17 @@ pub(super) fn pointer_kind(buffer: &Buffer, address: u64) -> Pointer {
 }
 
 impl Step {
-    pub fn new(name: String, Lowered { kernel, pointers, .. }: Lowered, launch: &Launch) -> Self {
+    pub fn new(name: String, Lowered { kernel, pointers, parameters }: Lowered, launch: &Launch) -> Self {
         let [blocks, threads, shared_bytes] = [launch.blocks, launch.threads, launch.shared_bytes].map(|it| it as u32);
         let grid = Grid { blocks, threads, shared_bytes };
         let written = launch.stores.iter().filter_map(|store| store.access.buffer()).collect();
-        Self { name, kernel, pointers, written, grid, functions: Variants::default(), emulated: Variants::default() }
+        let (bounds, (functions, emulated)) = (bytemuck::cast_vec(parameters), Default::default());
+        Self { name, kernel, pointers, bounds, written, grid, functions, emulated }
     }
 
     fn entry(&self, name: &str, pointers: Vec<Pointer>) -> Result<String> {
-        let signature = Signature { blocks: self.grid.blocks, threads: self.grid.threads, pointers };
+        let Grid { blocks, threads, .. } = self.grid;
+        let signature = Signature { blocks, threads, pointers, bounds: self.bounds.len() };
         ptx::entry(name, &self.kernel, &signature).map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))
     }
 
@@ -98,6 +102,7 @@ impl Step {
                 Buffer::Status => write!(text, "\n// pointer{number}: where an index out of range is reported"),
             };
         }
+        self.bounds.iter().enumerate().for_each(|(number, bound)| _ = write!(text, "\n// bound{number}: {bound}"));
         Ok(text + &self.entry(&self.name, self.aligned(buffers))?)
     }
 }

@@ -50,6 +50,8 @@ pub fn cases() -> Vec<(Op, Vec<Layout>, &'static str)> {
         (MaxPool([7, 1, 3]), vec![channels_last(F16, [1, 8, 9, 11])], ""),
         (AveragePool([9, 1, 4]), vec![dense(BF16, &[2, 1, 12, 10])], ""),
         (MaxPool([3, 2, 1]), vec![channels_last(BF16, [2, 24, 9, 11])], r#""sharding": "block""#),
+        (AveragePool([3, 1, 1]), vec![dense(F16, &[1, 7, 5, 9])], r#""vector_width": 4"#),
+        (PoolIndices([3, 2, 1]), vec![dense(F32, &[2, 3, 9, 11])], r#""vector_width": 4, "sharding": "block""#),
         (PoolIndices([9, 1, 4]), vec![dense(F32, &[1, 2, 10, 12])], r#""sharding": "width""#),
         (AveragePool([20, 20, 0]), vec![dense(F16, &[1, 3, 20, 40])], r#""split": 2"#),
         (
@@ -159,12 +161,13 @@ fn positions_past_two_to_the_thirty_two_reach_their_elements() {
     let kernel = lanefold_plan::gpu::schedule(group, &Gpu::H100, &forced(""), &mut buffers).unwrap();
     let (launch, pointers) = (&kernel.launches[0], vec![ptx::Pointer::Aligned(16); 2]);
     let lowered = lanefold_lower::gpu::lower(&kernel.group, launch, 32, ptx::FEATURES);
-    let signature = ptx::Signature { blocks: launch.blocks as u32, threads: launch.threads as u32, pointers };
+    let signature = ptx::Signature { blocks: launch.blocks as u32, threads: launch.threads as u32, pointers, bounds: lowered.parameters.len() };
     // Only the last block runs, and each pointer is so far back that the memory holds just that block's elements.
     let entry =
         ptx::entry("last", &lowered.kernel, &signature).unwrap().replace("%ctaid.x", &(launch.blocks - 1).to_string());
     let (input, mut output): (Vec<u8>, _) = ((0..77).collect(), vec![0; 77]);
-    let parameters = [0, 1].map(|at| (Allocation::address(at) - (1 << 32)).to_le_bytes()).concat();
+    let addresses = [0, 1].map(|at| Allocation::address(at) as i64 - (1 << 32));
+    let parameters: Vec<u8> = addresses.iter().chain(&lowered.parameters).flat_map(|it| it.to_le_bytes()).collect();
     let launch = Launch { block: [signature.threads, 1, 1], parameters: &parameters, ..Launch::default() };
     let module = Module::parse(&(ptx::HEADER.to_owned() + &entry)).unwrap();
     module
@@ -180,7 +183,7 @@ fn edited_code_goes_through_the_same_checks() {
     let cases = [
         (code.replace("ld.global.nc", "ld.global"), None),
         (code.replace("mul.rn.f32", "add.rn.f32"), Some(ErrorKind::Mismatch)),
-        (code.replace(", 25;", ", 26;"), Some(ErrorKind::Mismatch)),
+        (code.replace("setp.lt", "setp.le"), Some(ErrorKind::Mismatch)),
         (code.replace("mul.rn.f32", "frobnicate"), Some(ErrorKind::Value)),
         (code.replace("kernel0_0", "other"), Some(ErrorKind::Target)),
     ];

@@ -67,6 +67,7 @@ fn each_kind_of_work_gets_its_schedule_and_instructions() {
         (MaxPool([13, 1, 6]), vec![dense(F32, &[64, 512, 20, 20])], "window_passes=2", &["max.NaN.f32"]),
         (Softmax(0), vec![dense(F32, &[1000, 2048])], "layout=outer row_kept_in=registers", &[]),
         (MaxPool([3, 2, 1]), vec![channels_last(F16, [8, 64, 112, 112])], "vector_width=8 unroll=9", &[]),
+        (AveragePool([3, 1, 1]), vec![dense(F32, &[128, 256, 35, 35])], "vector_width=4 unroll=9", &[]),
         (
             Matmul(BF16),
             square(BF16),
@@ -116,5 +117,23 @@ fn an_illegal_schedule_names_a_value_that_works() {
         let error = with(value).err().unwrap_or_else(|| panic!("{key}={value} is accepted"));
         let remedy = error.message.rsplit_once(&format!("; {key}=")).and_then(|it| it.1.strip_suffix(" works"));
         assert!(error.kind == ErrorKind::Schedule && remedy.is_some_and(|value| with(value).is_ok()), "{error}");
+    }
+}
+
+#[test]
+fn another_batch_size_gets_the_same_code() {
+    let cases: [(Op, fn(usize) -> Vec<Layout>); _] = [
+        (Multiply(F16), |rows| vec![dense(F16, &[rows, 1000]), dense(F16, &[1000])]),
+        (Multiply(F32), |rows| vec![dense(F32, &[rows * 1000 + 1]); 2]),
+        (Softmax(1), |rows| vec![dense(F32, &[rows, 200])]),
+        (MaxPool([3, 2, 1]), |rows| vec![channels_last(F32, [rows, 8, 9, 9])]),
+        (Matmul(F16), |rows| vec![dense(F16, &[rows, 512]), dense(F16, &[512, 512])]),
+    ];
+    for (op, inputs) in cases {
+        let [first, second] = [40_001, 40_003].map(|rows| {
+            let code = program(Target::CudaEmulated, graph(op, &inputs(rows)), &forced("")).unwrap().explain().code();
+            code.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n")
+        });
+        assert_eq!(first, second, "{op:?}");
     }
 }

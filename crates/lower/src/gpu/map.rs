@@ -35,7 +35,7 @@ pub(super) fn lower(e: &mut Emitter<'_>, block: Block<'_>, map: &Map) {
 fn sites(e: &mut Emitter<'_>, block: Block<'_>, root: &Site, walk: &Walk, count: usize) -> Vec<Site> {
     let (blocks, threads) = (block.launch.blocks, block.launch.threads);
     let base = combine(&mut e.b, &[(block.number, threads * count), (block.thread, 1)]);
-    let unit = |at: usize| Unit { base, ahead: at * threads, end: ((blocks - 1) * count + at + 1) * threads };
+    let unit = |at: usize| Unit { base, ahead: at * threads, end: blocks * count * threads };
     (0..count).map(|at| root.at(e, walk, unit(at))).collect()
 }
 

@@ -8,7 +8,7 @@ use std::mem::{replace, swap, take};
 use lanefold_graph::WindowSpan;
 use lanefold_kernel::{Binary, Builder, Compare, Convert, Elem, Op, Type, Value};
 use lanefold_plan::gpu::{Vector, Walk};
-use lanefold_plan::{ExprId, WindowDim, Windows};
+use lanefold_plan::{AxisSet, ExprId, Role, WindowDim, Windows};
 use rustc_hash::FxHashMap;
 
 use super::divide;
@@ -62,6 +62,16 @@ pub(super) fn below(b: &mut Builder, base: Value, ahead: usize, end: usize) -> V
     test(b, Compare::Lt, base, bound, end.max(ahead))
 }
 
+/// As [`below`], for an `end` that follows from the extents of `axes`. The outermost extent is in no stride, so the
+/// launch supplies such an end, and other batch sizes get the same code.
+fn before_end(e: &mut Emitter<'_>, axes: AxisSet, (base, ahead): (Value, usize), end: usize) -> Value {
+    if !axes.contains(0) || e.group.axes[0].role != Role::Kept {
+        return below(&mut e.b, base, ahead, end);
+    }
+    let (position, bound) = (e.b.index_op(Binary::Add, base, ahead as i64), e.bound(end as i64));
+    test(&mut e.b, Compare::Lt, position, bound, end.max(ahead))
+}
+
 impl Spot {
     /// The position along `axis`, as a value and a constant.
     pub fn position(&self, b: &mut Builder, axis: usize) -> (Value, usize) {
@@ -102,12 +112,13 @@ impl Site {
 
     /// The site at `unit` of `walk`, within this one.
     pub fn at(&self, e: &mut Emitter<'_>, walk: &Walk, Unit { base, ahead, end }: Unit) -> Self {
-        let (mut site, b) = (self.clone(), &mut e.b);
-        let (spot, zero) = (&mut site.spot, b.index(0));
+        let mut site = self.clone();
+        let (spot, zero) = (&mut site.spot, e.b.index(0));
         if end > walk.units() {
-            let is_inside = below(b, base, ahead, walk.units());
-            spot.require(b, is_inside);
+            let is_inside = before_end(e, walk.axes(), (base, ahead), walk.units());
+            spot.require(&mut e.b, is_inside);
         }
+        let b = &mut e.b;
         walk.digits.iter().for_each(|digit| spot.positions[digit.axis] = (zero, Some(zero)));
         let digits = walk.tiles.iter().map(|it| (it, true)).chain(walk.digits.iter().map(|it| (it, false)));
         let digits: Vec<_> = digits.filter(|digit| digit.0.count > 1).collect();
@@ -134,16 +145,16 @@ impl Site {
         for tile in &walk.tiles {
             let extent = e.group.axes[tile.axis].extent;
             if !extent.is_multiple_of(tile.step) {
-                let (position, ahead) = spot.position(b, tile.axis);
-                let is_inside = below(b, position, ahead, extent);
-                spot.require(b, is_inside);
+                let position = spot.position(&mut e.b, tile.axis);
+                let is_inside = before_end(e, AxisSet::of(tile.axis), position, extent);
+                spot.require(&mut e.b, is_inside);
             }
         }
         if let Some(Vector { axis, lanes }) = walk.vector
             && let rest @ 1.. = e.group.axes[axis].extent % lanes
         {
-            let (position, ahead) = spot.position(b, axis);
-            spot.tail = Some((below(b, position, ahead, e.group.axes[axis].extent - rest), rest));
+            let position = spot.position(&mut e.b, axis);
+            spot.tail = Some((before_end(e, AxisSet::of(axis), position, e.group.axes[axis].extent - rest), rest));
         }
         site
     }

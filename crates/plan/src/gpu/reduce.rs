@@ -22,6 +22,9 @@ const RESIDENT_UNITS: usize = 64;
 const RESIDENT_COST: usize = 8192;
 /// A window of at most this many taps is one thread's work, and unrolled.
 const SMALL_WINDOW: usize = 32;
+/// The most planes of which a thread takes such a window, and the most taps that they have in all.
+const PLANES: usize = 4;
+const PLANE_TAPS: usize = 64;
 /// Each thread of a part takes at least this many units, which pays for the launch that merges parts.
 const PART_UNITS: usize = 8;
 /// The most parts that may be forced.
@@ -82,14 +85,27 @@ impl Rows {
         }
     }
 
+    /// If rows are small windows: the axis outside them, and how many of its planes a thread should take. One window
+    /// alone keeps too few bytes in flight, and spends most of its instructions on addresses.
+    fn planes(&self, group: &Group, gpu: &Gpu) -> Option<(usize, usize)> {
+        let taps = self.row_walk(group, None, 1).units().max(1);
+        let axis = self.kept.iter().rfind(|&axis| self.windows.iter().all(|dim| dim.result != axis))?;
+        let affordable = (group.volume(self.kept) / gpu.capacity()).min(group.axes[axis].extent);
+        let planes = PLANES.min(PLANE_TAPS / taps).min(affordable).max(1);
+        (!self.windows.is_empty() && taps <= SMALL_WINDOW).then_some((axis, 1 << planes.ilog2()))
+    }
+
     /// Chooses how threads lie over the rows.
     pub fn arrange(&self, group: &Group, gpu: &Gpu, forced: &Overrides, choices: &mut Choices) -> Result<Arrangement> {
         let work = Work::new(group, [], &self.stores);
-        let (fastest, vector_axis) = self.fastest(&work);
-        let width = work.width(vector_axis, (1, &[]), forced, choices)?;
+        let (fastest, adjacent) = self.fastest(&work);
+        let (vector_axis, width) = match self.planes(group, gpu).filter(|_| adjacent.is_none()) {
+            Some((axis, planes)) => (Some(axis), work.strided_width(axis, planes, forced, choices)?),
+            None => (adjacent, work.width(adjacent, (1, &[]), forced, choices)?),
+        };
         let is_inner = fastest.is_some_and(|axis| self.row.contains(axis));
-        let (kept, row) =
-            (Walk::new(group, self.kept, fastest, width.lanes), self.row_walk(group, fastest, width.lanes));
+        let kept = Walk::new(group, self.kept, fastest, 1).in_vectors(vector_axis, width.lanes);
+        let row = self.row_walk(group, fastest, width.lanes);
         let forced_parts = self.forced_parts(group, forced, row.units().max(1))?;
         let (results, units) = (kept.units(), row.units().max(1).div_ceil(forced_parts.unwrap_or(1)));
         let forced_threads = gpu.forced_threads(forced, true)?;

@@ -155,9 +155,28 @@ impl<'a> Work<'a> {
         forced: &Overrides,
         choices: &mut Choices,
     ) -> Result<Width> {
+        let scalar = (self.width_of(1), "no axis can be a vector");
+        self.settle(axis, axis.map_or(scalar, |axis| self.natural_width(axis, threads, staged)), forced, choices)
+    }
+
+    /// The same for up to `lanes` positions along `axis` that are read one by one.
+    pub fn strided_width(&self, axis: usize, lanes: usize, forced: &Overrides, choices: &mut Choices) -> Result<Width> {
+        let width = self.width_of(lanes.min(self.uncut_lanes(axis)));
+        self.settle(Some(axis), (width, "the same window of several planes shares its addresses"), forced, choices)
+    }
+
+    fn width_of(&self, lanes: usize) -> Width {
         let size = self.operands.iter().max_by_key(|it| self.bytes(it)).map_or(4, |it| it.access.dtype.bytes());
-        let scalar = (Width { lanes: 1, bytes: size }, "no axis can be a vector");
-        let (mut width, mut reason) = axis.map_or(scalar, |axis| self.natural_width(axis, threads, staged));
+        Width { lanes, bytes: lanes * size }
+    }
+
+    fn settle(
+        &self,
+        axis: Option<usize>,
+        (mut width, mut reason): (Width, &'static str),
+        forced: &Overrides,
+        choices: &mut Choices,
+    ) -> Result<Width> {
         if let (Some(wanted), Some(axis)) = (forced.width_up_to(MAX_LANES)?, axis) {
             let lanes = wanted.min(self.uncut_lanes(axis));
             width = Width { lanes, bytes: width.bytes / width.lanes * lanes };

@@ -13,12 +13,18 @@ impl Walk {
     /// The walk over `axes` in their own order, but with `fastest` innermost and in vectors of `lanes`.
     pub fn new(group: &Group, axes: AxisSet, fastest: Option<usize>, lanes: usize) -> Self {
         let fastest = fastest.filter(|&axis| axes.contains(axis));
-        let digit = |axis: usize| {
-            let step = if Some(axis) == fastest { lanes } else { 1 };
-            Digit { axis, count: group.axes[axis].extent.div_ceil(step), step }
-        };
+        let digit = |axis: usize| Digit { axis, count: group.axes[axis].extent, step: 1 };
         let digits = axes.iter().filter(|&axis| Some(axis) != fastest).chain(fastest).map(digit).collect();
-        Self { tiles: Vec::new(), digits, vector: fastest.filter(|_| lanes > 1).map(|axis| Vector { axis, lanes }) }
+        Self { digits, ..Self::default() }.in_vectors(fastest, lanes)
+    }
+
+    /// This walk of single positions, in vectors of `lanes` along `axis` if it has that axis.
+    pub(super) fn in_vectors(mut self, axis: Option<usize>, lanes: usize) -> Self {
+        if let Some(digit) = self.digits.iter_mut().find(|digit| lanes > 1 && Some(digit.axis) == axis) {
+            (digit.count, digit.step) = (digit.count.div_ceil(lanes), lanes);
+            self.vector = Some(Vector { axis: digit.axis, lanes });
+        }
+        self
     }
 
     /// The number of units.
