@@ -7,29 +7,13 @@ So all of Lanefold's side of the exchange runs, and none of PyTorch's CUDA side.
 import ctypes as c
 
 import torch
+from producers import CUDA, HOST, Managed, Tensor, driver, map_memory, open_capsule
 
-driver = c.CDLL("libcuda.so")
 STREAM = 42
-CUDA, HOST = 2, 1
 
 _addresses = {}
 """The device address of each storage, by its host address."""
 _storages = []
-
-
-class Tensor(c.Structure):
-    _fields_ = (
-        ("data", c.c_uint64),
-        ("device", c.c_int32),
-        ("ordinal", c.c_int32),
-        ("rank", c.c_int32),
-        ("dtype", c.c_uint8 * 4),
-        ("shape", c.POINTER(c.c_int64)),
-    )
-
-
-class Managed(c.Structure):
-    _fields_ = (("header", c.c_uint64 * 4), ("tensor", Tensor))
 
 
 class Table(c.Structure):
@@ -44,10 +28,8 @@ class Table(c.Structure):
 
 
 def _map(host, size):
-    address = c.c_uint64()
-    driver.mockMap(c.byref(address), c.c_uint64(host), c.c_size_t(size))
-    _addresses[host] = address.value
-    return address.value
+    _addresses[host] = map_memory(host, size)
+    return _addresses[host]
 
 
 def to_gpu(tensor):
@@ -59,7 +41,7 @@ def to_gpu(tensor):
 
 
 def synchronize():
-    assert driver.mockSynchronize(c.c_size_t(STREAM)) == 0
+    assert driver().mockSynchronize(c.c_size_t(STREAM)) == 0
 
 
 def _allocate(wanted, result, context, set_error):
@@ -92,9 +74,8 @@ def _stream(device, ordinal, result):
 
 
 _NAME = b"dlpack_exchange_api"
-_open = c.PYFUNCTYPE(c.POINTER(Table), c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))
 _seal = c.PYFUNCTYPE(c.py_object, c.POINTER(Table), c.c_char_p, c.c_void_p)(("PyCapsule_New", c.pythonapi))
-_real = _open(torch.Tensor.__dlpack_c_exchange_api__, _NAME)[0]
+_real = Table.from_address(open_capsule(torch.Tensor.__dlpack_c_exchange_api__, _NAME))
 _table = Table.from_buffer_copy(_real)
 for _name, _function in {"allocate": _allocate, "adopt": _adopt, "borrow": _borrow, "stream": _stream}.items():
     setattr(_table, _name, dict(Table._fields_)[_name](_function))

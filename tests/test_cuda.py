@@ -1,16 +1,19 @@
 """The CUDA targets: NumPy arrays in the emulator, and tensors on a GPU or on the stand-in for one."""
 
-import ctypes
+import itertools
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from producers import Bare, Ordered, Streamed, captured, driver
 from support import assert_close, normal
 
 import lanefold as lf
+from lanefold._native import DLPackArray
 
 MOCK_DRIVER = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[1] / "target"), "debug/deps")
 MOCK_DRIVER /= "liblanefold_mock_driver.so"
@@ -73,23 +76,67 @@ def test_tensors_on_a_gpu():
     assert result.item() == 1 << 23
 
 
-def test_tensors_on_the_stand_in_driver(tmp_path):
-    pytest.importorskip("torch")
-    if not MOCK_DRIVER.exists():
-        pytest.skip("`cargo test` builds the stand-in driver, on Linux")
-    (tmp_path / "libcuda.so").symlink_to(MOCK_DRIVER)
-    subprocess.run([sys.executable, __file__], env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}, check=True)
-
-
-if __name__ == "__main__":
+def use_tensors_on_the_stand_in():
     import torch
-    from fake_gpu import STREAM, driver, synchronize, to_gpu
+    from fake_gpu import STREAM, synchronize, to_gpu
 
     use_device_tensors(to_gpu, synchronize)
     # A capture takes the work of the current stream, and refuses any wait.
     ones = to_gpu(torch.ones(1 << 12))
-    driver.mockBeginCapture(ctypes.c_size_t(STREAM))
-    total = lf.jit(lambda x: x.sum(), schedule={"split": 2}, strict=True)(ones)
-    driver.mockEndCapture()
+    with captured(STREAM):
+        total = lf.jit(lambda x: x.sum(), schedule={"split": 2}, strict=True)(ones)
     ones.fill_(2)
-    assert driver.mockReplay() == 0 and total.item() == 1 << 13
+    assert driver().mockReplay() == 0 and total.item() == 1 << 13
+    with pytest.raises(ValueError, match="only some are PyTorch's"):
+        lf.jit(lambda x, y: x + y)(ones, Bare.of(np.ones(1, np.float32)))
+
+
+def use_producers_on_the_stand_in():
+    host = normal(6, 40, dtype=np.float32)
+    step = lf.jit(lambda x, w, scale: (x.T * scale + w[:, None], x.sum(), x), strict=True)
+    for kind, stream in itertools.product((Streamed, Ordered, Bare), (7, 8)):
+        # The input is written on the library's own stream, and the results are read there.
+        kind.stream = stream
+        x, w = kind.of(host, pending=True), kind.of(host[0])
+        turned, total, same = step(x, w, 2.0)
+        assert same is x and type(turned) is type(total) is (DLPackArray if kind is Bare else kind)
+        assert not x.has_arrived(), "the call has waited"
+        assert_close(kind.from_dlpack(turned).get(), host.T * 2 + host[0][:, None])
+        assert_close(kind.from_dlpack(total).get(), host.sum())
+        assert x.requests[-1] == (stream if kind is Streamed else 1)
+    step.check(x, w, 2.0)
+    assert_close(Bare.from_dlpack(lf.negative(turned)).get(), -Bare.from_dlpack(turned).get())
+    with pytest.raises(ValueError, match="negative integer powers"):
+        lf.pow(*[Bare.of(np.array([-2]))] * 2)
+    assert Bare.from_dlpack(lf.pow(*[Bare.of(np.array([2]))] * 2)).get() == 4
+
+    # Memory stays borrowed for as long as a stream that its library does not follow may read it.
+    for kind in (Streamed, Ordered):
+        x = kind.of(host)
+        memory, result = weakref.ref(x.template), lf.abs(x)
+        del x
+        assert (memory() is None) == (kind is Streamed)
+        assert_close(result.get(), abs(host))
+        lf.abs(result)
+        assert memory() is None
+
+    x = Streamed.of(host)
+    with captured(Streamed.stream):
+        doubled = lf.jit(lambda x: np.multiply(x, 2, out=x) + 0, strict=True)(x)
+    assert driver().mockReplay() == driver().mockReplay() == 0
+    assert_close(doubled.get(), 4 * host)
+
+
+@pytest.mark.parametrize("use", [use_tensors_on_the_stand_in, use_producers_on_the_stand_in])
+def test_the_stand_in_driver(use, tmp_path):
+    if use is use_tensors_on_the_stand_in:
+        pytest.importorskip("torch")
+    if not MOCK_DRIVER.exists():
+        pytest.skip("`cargo test` builds the stand-in driver, on Linux")
+    (tmp_path / "libcuda.so").symlink_to(MOCK_DRIVER)
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    subprocess.run([sys.executable, __file__, use.__name__], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

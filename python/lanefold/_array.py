@@ -306,6 +306,8 @@ def define_operators(kind: type, mutable: type, apply: Callable[..., Any]) -> No
             result = apply(name, self, other)
             if type(self) is Selection:
                 return self.updated(name, result)
+            if current().is_rebound(self):
+                return result
             views.store(name, self, result)
             return self
 

@@ -49,7 +49,8 @@ def tensor_input(slot: int, tensor: Any) -> Any:
     trace.has_tensors = True
     if not tensor.is_cpu:
         trace.device = tensor.device
-    return trace.graph.input(slot, memory)
+    trace.mutable_inputs.append(traced := trace.graph.input(slot, memory))
+    return traced
 
 
 def _device() -> Any:

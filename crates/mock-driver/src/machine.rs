@@ -32,8 +32,16 @@ pub struct Function {
 /// What a stream has yet to do.
 #[derive(Clone)]
 pub enum Work {
-    Launch { function: Function, sizes: [u32; 7], parameters: Vec<u8> },
-    Copy { to: u64, from: u64, bytes: usize },
+    Launch {
+        function: Function,
+        sizes: [u32; 7],
+        parameters: Vec<u8>,
+    },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: usize,
+    },
     Free(u64),
     /// Reaches the event of this number.
     Mark(usize),

@@ -26,7 +26,7 @@ mod native {
 
     #[pymodule_export]
     use crate::{
-        arrays::Memory,
+        arrays::{DLPackArray, Memory},
         dispatch::{Dispatcher, Specialisation},
         error::{MismatchError, ScheduleError, TargetError, UnsupportedError},
         program::{Compiled, Options},

@@ -110,7 +110,9 @@ impl Compiled {
         let mut words: SmallVec<[u64; 8]> = smallvec![0; self.outputs.len()];
         for ((layout, sink), word) in self.outputs.iter().zip(&mut words) {
             let (result, address) = match *sink {
-                Sink::Array(library) => library.allocate(py, layout).map_err(|error| name_result(py, error, layout))?,
+                Sink::Array(library) => {
+                    library.allocate(py, layout, &frame.objects).map_err(|error| name_result(py, error, layout))?
+                }
                 Sink::Scalar => (py.None().into_bound(py), std::ptr::from_mut(word).cast()),
                 Sink::Input(number) => {
                     addresses.push(frame.inputs[number]);
@@ -122,7 +124,7 @@ impl Compiled {
         }
         if let Some(placement) = &self.placement {
             // SAFETY: the checks found each input with its layout on its device, and the outputs are new there.
-            return unsafe { placement.launch(py, &self.program, &frame.inputs, &addresses) };
+            return unsafe { placement.launch(py, &self.program, frame, &addresses) };
         }
         let launch = Launch { program: &self.program, inputs: &frame.inputs, outputs: &addresses };
         let threads = self.threads.as_ref().map_or(pool(), |threads| threads);
@@ -148,7 +150,7 @@ impl Compiled {
             // SAFETY: the frame holds the array whose elements lie in this span, on the host unless it is downloaded.
             unsafe {
                 let downloaded =
-                    self.placement.as_ref().map_or(Ok(None), |it| it.download(py, number, layout, address))?;
+                    self.placement.as_ref().map_or(Ok(None), |it| it.download(py, frame, number, layout))?;
                 let read =
                     || Tensor::read(layout, if length == 0 { &[] } else { slice::from_raw_parts(start, length) });
                 Ok(downloaded.unwrap_or_else(read))

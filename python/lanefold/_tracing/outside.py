@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lanefold._dlpack import is_producer, producer_input
 from lanefold._native import MISSING, Dispatcher, Memory, is_scalar
 from lanefold._tracing import library
 from lanefold._tracing.containers import DictItems, ListItems, Reference
@@ -64,7 +65,7 @@ class Outside:
         kind, script = type(value), self.script
         # The tables go by `id`, which only a live object keeps to itself.
         self._alive.append(value)
-        if kind is np.ndarray or ("torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)):
+        if kind is np.ndarray or _is_tensor(kind):
             return self._array(slot, value)
         if is_scalar(value) if arguments or kind not in (int, float) else self._has_changed(value):
             return Number(slot, value)
@@ -156,16 +157,19 @@ class Outside:
         return self._arrays[id(array)][1]
 
     def _input(self, slot: int, array: Any) -> Any:
-        if type(array) is not np.ndarray:
+        if _is_tensor(type(array)):
             from lanefold._torch import tensor_input
 
             return tensor_input(slot, array)
+        if type(array) is not np.ndarray:
+            return producer_input(slot, array)
         memory = Memory.of(array)
         if memory is None:
             self.script.require_type(slot, np.ndarray)
             self.script.require_equal(self.script.attribute(slot, "dtype"), array.dtype)
             refuse(f"jit: arrays of dtype {array.dtype} are not supported", "Use a real type in native byte order")
-        return self.trace.graph.input(slot, memory)
+        self.trace.mutable_inputs.append(traced := self.trace.graph.input(slot, memory))
+        return traced
 
     def _tuple(self, slot: int, value: tuple[Any, ...], arguments: bool) -> Any:
         script = self.script
@@ -177,6 +181,8 @@ class Outside:
     def _object(self, slot: int, value: Any, arguments: bool) -> Any:
         kind, script = type(value), self.script
         script.require_type(slot, kind)
+        if is_producer(kind):
+            return self._array(slot, value)
         if hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"):
             refuse(
                 f"jit: a {kind.__name__} is not a plain array", "Convert it with np.asarray if that keeps its meaning"
@@ -284,6 +290,10 @@ class Outside:
 def has_quiet_errors() -> bool:
     """Whether NumPy is set to do no more about floating-point errors than warn."""
     return all(action in ("ignore", "warn") for action in np.geterr().values())
+
+
+def _is_tensor(kind: type) -> bool:
+    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
 
 
 def _has_identity(value: object) -> bool:

@@ -44,9 +44,15 @@ class Results:
         trace = self._trace
         effects = [Recipe(function, *map(self._recipe, args)) for function, args in trace.effects]
         returned = self._recipe(result)
-        compiled, slots, written_tensors = trace.graph.compile([array for array, _ in self._arrays], options)
+        arrays, producer = [array for array, _ in self._arrays], trace.producer
+        compiled, slots, written_tensors = trace.graph.compile(
+            arrays, options, bool(producer and producer.takes_results)
+        )
         for (_, recipe), slot in zip(self._arrays, slots, strict=True):
-            recipe.slot = slot
+            if producer is None or slot in trace.lenders:
+                recipe.slot = trace.lenders.get(slot, slot)
+            else:
+                recipe.slot = trace.script.call(producer.adopt, slot)
         for slot in written_tensors:
             trace.script.call(sys.modules["torch"].autograd.graph.increment_version, slot)
         for effect in effects:

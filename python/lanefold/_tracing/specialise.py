@@ -148,5 +148,5 @@ def deliver(result: Any, out: Any) -> Any:
         if isinstance(place, np.ndarray):
             np.copyto(place, value)
         else:
-            place.copy_(value)
+            place[...] = value
     return out

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from lanefold._native import Graph, Script, UnsupportedError
+from lanefold._native import Array, Graph, Script, UnsupportedError, views
+
+if TYPE_CHECKING:
+    from lanefold._dlpack import Producer
 
 
 class Trace:
@@ -24,8 +27,19 @@ class Trace:
         """Whether the function has been given a torch tensor."""
         self.device: Any = None
         """The GPU that its tensors are on, if any is."""
+        self.producer: Producer | None = None
+        """The library, other than NumPy and PyTorch, whose arrays the results are to be."""
+        self.lenders: dict[int, int] = {}
+        """For the slot of each array that is borrowed from such a library, that of the array itself."""
+        self.mutable_inputs: list[Array] = []
+        self.immutable_inputs: list[Array] = []
+        """Those whose libraries, such as JAX, have no operators that work in place."""
         self.derived: dict[tuple[object, ...], Any] = {}
         """The results of arithmetic on numbers, by operation and operands."""
+
+    def is_rebound(self, array: Array) -> bool:
+        """Whether `array += ...` makes a new array, as it does in code for immutable ones."""
+        return bool(self.immutable_inputs) and not any(views.share_storage(array, x) for x in self.mutable_inputs)
 
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("lanefold.trace", default=None)

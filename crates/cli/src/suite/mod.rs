@@ -135,7 +135,8 @@ impl Pace {
     fn of(target: &Target) -> Self {
         let scale = Scale { chosen: usize::MAX, listed: usize::MAX };
         let native = Self { scale, slowdown: 1, work_per_case: WORK_PER_CASE };
-        let simulated = |chosen, listed| Self { scale: Scale { chosen, listed }, slowdown: SIMULATION_SLOWDOWN, ..native };
+        let simulated =
+            |chosen, listed| Self { scale: Scale { chosen, listed }, slowdown: SIMULATION_SLOWDOWN, ..native };
         match target.name() {
             name if name.starts_with("cpu") => native,
             "cuda" => Self { work_per_case: WORK_PER_DRIVER_CASE, ..native },

@@ -35,7 +35,8 @@ fn a_small_sample_of_each_suite_passes_and_bad_requests_are_refused() {
 fn a_sample_holds_every_essential_case_and_depends_only_on_its_seed() {
     let names = |seed: u64| -> Vec<String> {
         let cases = selected(Suite::Reduce, reduce::cases(Pace::of(&Target::Cpu).scale), &["sum/".into()]);
-        let chosen = sample(cases, SAMPLE_WORK / 5, usize::MAX, Pace::of(&Target::Cpu), &mut SmallRng::seed_from_u64(seed));
+        let chosen =
+            sample(cases, SAMPLE_WORK / 5, usize::MAX, Pace::of(&Target::Cpu), &mut SmallRng::seed_from_u64(seed));
         chosen.into_iter().map(|case| case.name).collect()
     };
     let first = names(1);

@@ -74,7 +74,8 @@ impl Stream {
         let (_context, flags) = (self.device.enter()?, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
         // SAFETY: the first call writes its first argument, and the stream is alive.
         unsafe {
-            let event = Event { device: self.device, handle: get("make an event", |it| sys::cuEventCreate(it, flags))? };
+            let event =
+                Event { device: self.device, handle: get("make an event", |it| sys::cuEventCreate(it, flags))? };
             check("record an event", sys::cuEventRecord(event.handle, self.handle)).map(|()| event)
         }
     }

@@ -9,7 +9,8 @@ mod schedules;
 pub use buffer::Buffer;
 pub use guarded::{Outcome, run_guarded};
 pub use lanefold_reference::{
-    Agreement, BadElement, Data, Expected, Mismatch, Order, Sampler, Tensor, Verdict, evaluate, seeded_inputs, side_by_side,
+    Agreement, BadElement, Data, Expected, Mismatch, Order, Sampler, Tensor, Verdict, evaluate, seeded_inputs,
+    side_by_side,
 };
 pub use schedules::varied_schedule;
 

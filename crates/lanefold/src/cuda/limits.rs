@@ -54,7 +54,8 @@ pub(crate) fn peak(dtype: DType) -> Result<f64> {
     let (device, properties) = (Device::current()?, Properties::current()?);
     let blocks = properties.multiprocessors * properties.resident_threads / THREADS;
     let grid = Grid { blocks: blocks as u32, threads: THREADS as u32, shared_bytes: 0 };
-    let signature = Signature { blocks: grid.blocks, threads: grid.threads, pointers: vec![Pointer::Contended], bounds: 0 };
+    let signature =
+        Signature { blocks: grid.blocks, threads: grid.threads, pointers: vec![Pointer::Contended], bounds: 0 };
     let entry = ptx::entry("probe", &arithmetic_kernel(factor, elem), &signature);
     let text = ptx::HEADER.to_owned() + &entry.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
     let function = Arc::new(Module::load(device, &text)?).function("probe", 0)?;

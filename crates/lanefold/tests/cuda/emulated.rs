@@ -161,7 +161,12 @@ fn positions_past_two_to_the_thirty_two_reach_their_elements() {
     let kernel = lanefold_plan::gpu::schedule(group, &Gpu::H100, &forced(""), &mut buffers).unwrap();
     let (launch, pointers) = (&kernel.launches[0], vec![ptx::Pointer::Aligned(16); 2]);
     let lowered = lanefold_lower::gpu::lower(&kernel.group, launch, 32, ptx::FEATURES);
-    let signature = ptx::Signature { blocks: launch.blocks as u32, threads: launch.threads as u32, pointers, bounds: lowered.parameters.len() };
+    let signature = ptx::Signature {
+        blocks: launch.blocks as u32,
+        threads: launch.threads as u32,
+        pointers,
+        bounds: lowered.parameters.len(),
+    };
     // Only the last block runs, and each pointer is so far back that the memory holds just that block's elements.
     let entry =
         ptx::entry("last", &lowered.kernel, &signature).unwrap().replace("%ctaid.x", &(launch.blocks - 1).to_string());

@@ -1,30 +1,22 @@
-//! Tensors through the C exchange table of DLPack 1.3, which costs tens of nanoseconds a tensor.
+//! The structures of DLPack, and the two directions in which a tensor changes hands.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::{CStr, c_void};
 use std::{ptr, slice};
 
-use lanefold_graph::{DType, Layout};
-use lanefold_runtime::Buffer;
-use pyo3::exceptions::PyMemoryError;
-use pyo3::ffi::PyObject;
-use pyo3::intern;
-use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyType};
+use lanefold_graph::{DType, Layout, Shape};
 
-use super::steps_alike;
-use crate::error::Raise;
-
-const VERSION: [u32; 2] = [1, 3];
+pub const VERSION: [u32; 2] = [1, 3];
 /// `kDLCPU`, device 0.
-pub(super) const HOST: [i32; 2] = [1, 0];
+pub const HOST: [i32; 2] = [1, 0];
 /// `kDLCUDA`.
-pub(super) const CUDA: i32 = 2;
+pub const CUDA: i32 = 2;
+/// `DLPACK_FLAG_BITMASK_READ_ONLY` and `DLPACK_FLAG_BITMASK_IS_COPIED`: either way, no write reaches the caller.
+const UNWRITABLE: u64 = 0b11;
 
 /// `DLDataType`.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
-struct DataType {
+pub struct DataType {
     code: u8,
     bits: u8,
     lanes: u16,
@@ -42,29 +34,29 @@ impl From<DType> for DataType {
     }
 }
 
-/// `DLTensor`. Its strides count elements.
+/// `DLTensor`. Its strides count elements, and before version 1.2 may be null for row-major order.
 #[repr(C)]
-struct Tensor {
-    data: *mut u8,
-    device: [i32; 2],
-    rank: i32,
-    dtype: DataType,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
+pub struct Tensor {
+    pub data: *mut u8,
+    pub device: [i32; 2],
+    pub rank: i32,
+    pub dtype: DataType,
+    pub shape: *const i64,
+    pub strides: *const i64,
+    pub byte_offset: u64,
 }
 
 impl Tensor {
-    fn address(&self) -> *mut u8 {
+    pub fn address(&self) -> *mut u8 {
         self.data.wrapping_add(self.byte_offset as usize)
     }
 
-    /// The extents, and the strides in bytes.
-    fn axes(&self) -> (impl Iterator<Item = usize>, impl Iterator<Item = i64>) {
-        let read = |values| match self.rank as usize {
-            0 => &[][..],
-            // SAFETY: since DLPack 1.2, both pointers hold `rank` values unless the rank is zero.
-            rank => unsafe { slice::from_raw_parts(values, rank) },
+    /// The extents, and the strides in bytes if there are any.
+    pub fn axes(&self) -> (impl Iterator<Item = usize>, impl Iterator<Item = i64>) {
+        let read = |values: *const i64| match self.rank {
+            // SAFETY: a pointer that is not null holds `rank` values.
+            rank @ 1.. if !values.is_null() => unsafe { slice::from_raw_parts(values, rank as usize) },
+            _ => &[][..],
         };
         let bytes = i64::from(self.dtype.bits / 8);
         (
@@ -72,162 +64,135 @@ impl Tensor {
             read(self.strides).iter().map(move |step| step * bytes),
         )
     }
+
+    /// The layout, address and device of a tensor of real numbers on the host or on an NVIDIA GPU.
+    pub fn describe(&self) -> Option<(Layout, *mut u8, [i32; 2])> {
+        let device = [HOST, [CUDA, self.device[1]]].into_iter().find(|device| device[0] == self.device[0])?;
+        let dtype = DType::ALL.into_iter().find(|&dtype| self.dtype == dtype.into())?;
+        let (shape, strides) = self.axes();
+        let shape: Shape = shape.collect();
+        let layout = match self.strides.is_null() {
+            true => Layout::row_major(dtype, &shape),
+            false => Layout { dtype, shape, strides: strides.collect() },
+        };
+        (layout.elements() == 0 || !self.data.is_null()).then(|| (layout, self.address(), device))
+    }
 }
+
+type Deleter<H> = Option<unsafe extern "C" fn(*mut H)>;
 
 /// `DLManagedTensorVersioned`.
 #[repr(C)]
-struct Managed {
+pub struct Managed {
     version: [u32; 2],
     context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
+    deleter: Deleter<Self>,
     flags: u64,
     tensor: Tensor,
 }
 
-/// A tensor that its library has allocated.
-struct Foreign(*mut Managed);
+/// `DLManagedTensor`, which came before it.
+#[repr(C)]
+pub struct Legacy {
+    tensor: Tensor,
+    context: *mut c_void,
+    deleter: Deleter<Self>,
+}
 
-impl Drop for Foreign {
+/// A tensor together with the means to delete it.
+pub trait Header: Sized + 'static {
+    /// The name of a capsule that holds one, before and after it is consumed.
+    const NAMES: [&CStr; 2];
+
+    fn new(tensor: Tensor, deleter: Deleter<Self>) -> Self;
+
+    /// Its tensor, its deleter and its flags.
+    fn parts(&self) -> (&Tensor, Deleter<Self>, u64);
+}
+
+impl Header for Managed {
+    const NAMES: [&CStr; 2] = [c"dltensor_versioned", c"used_dltensor_versioned"];
+
+    fn new(tensor: Tensor, deleter: Deleter<Self>) -> Self {
+        Self { version: VERSION, context: ptr::null_mut(), deleter, flags: 0, tensor }
+    }
+
+    fn parts(&self) -> (&Tensor, Deleter<Self>, u64) {
+        (&self.tensor, self.deleter, self.flags)
+    }
+}
+
+impl Header for Legacy {
+    const NAMES: [&CStr; 2] = [c"dltensor", c"used_dltensor"];
+
+    fn new(tensor: Tensor, deleter: Deleter<Self>) -> Self {
+        Self { tensor, context: ptr::null_mut(), deleter }
+    }
+
+    fn parts(&self) -> (&Tensor, Deleter<Self>, u64) {
+        (&self.tensor, self.deleter, 0)
+    }
+}
+
+/// A tensor that its library has handed over, and that is deleted when this is dropped.
+pub struct Foreign<H: Header>(*mut H);
+
+// SAFETY: a tensor's description never changes, and its deleter may be called from any thread.
+unsafe impl<H: Header> Send for Foreign<H> {}
+// SAFETY: as for `Send`.
+unsafe impl<H: Header> Sync for Foreign<H> {}
+
+impl<H: Header> Foreign<H> {
+    /// # Safety
+    /// The tensor must be alive, and have no other owner.
+    pub unsafe fn new(tensor: *mut H) -> Self {
+        Self(tensor)
+    }
+
+    fn header(&self) -> &H {
+        // SAFETY: the tensor is alive until this is dropped.
+        unsafe { &*self.0 }
+    }
+
+    pub fn tensor(&self) -> &Tensor {
+        self.header().parts().0
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.header().parts().2 & UNWRITABLE == 0
+    }
+}
+
+impl Foreign<Managed> {
+    /// Under another major version, only this and the deleter are where they are expected.
+    pub fn version(&self) -> [u32; 2] {
+        self.header().version
+    }
+}
+
+impl<H: Header> Drop for Foreign<H> {
     fn drop(&mut self) {
         // SAFETY: this is the tensor's only owner.
-        unsafe { (*self.0).deleter.map(|deleter| deleter(self.0)) };
+        self.header().parts().1.inspect(|deleter| unsafe { deleter(self.0) });
     }
 }
 
-/// A new tensor, followed by what it points to: its axes, and its memory on the host or on a GPU.
+/// A new tensor, followed by what it points to: its axes, and what keeps its memory.
 #[repr(C)]
-struct Owner(Managed, Vec<i64>, Option<Buffer>, Option<Foreign>);
+struct Owner<H, K>(H, Vec<i64>, K);
 
-unsafe extern "C" fn delete(managed: *mut Managed) {
-    // SAFETY: the consumer calls this once, with the box that `allocate` gave away.
-    drop(unsafe { Box::from_raw(managed.cast::<Owner>()) });
+unsafe extern "C" fn delete<H, K>(tensor: *mut H) {
+    // SAFETY: the consumer calls this once, with the box that `give` gave away.
+    drop(unsafe { Box::from_raw(tensor.cast::<Owner<H, K>>()) });
 }
 
-/// Takes an allocator's context, the kind of its error and the message.
-type SetError = unsafe extern "C" fn(*mut String, *const c_char, *const c_char);
-
-unsafe extern "C" fn keep_message(kept: *mut String, _kind: *const c_char, message: *const c_char) {
-    // SAFETY: the context is the string that `allocate_on` passed, and the message ends in a zero.
-    unsafe { *kept = CStr::from_ptr(message).to_string_lossy().into() };
-}
-
-/// `DLPackExchangeAPI`.
-#[repr(C)]
-pub struct Exchange {
-    version: [u32; 2],
-    previous: usize,
-    allocator: unsafe extern "C" fn(*mut Tensor, *mut *mut Managed, *mut String, SetError) -> c_int,
-    export: usize,
-    import: unsafe extern "C" fn(*mut Managed, *mut *mut PyObject) -> c_int,
-    borrow: Option<unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int>,
-    current_stream: unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int,
-}
-
-impl Exchange {
-    /// The table of the tensors of type `class`, if they have one.
-    pub(super) fn of(class: &Bound<'_, PyType>) -> PyResult<Option<&'static Self>> {
-        let Some(capsule) = class.getattr_opt(intern!(class.py(), "__dlpack_c_exchange_api__"))? else {
-            return Ok(None);
-        };
-        let table = capsule.cast::<PyCapsule>()?.pointer_checked(Some(c"dlpack_exchange_api"))?;
-        // SAFETY: the table lives as long as the process, and starts with its version, which decides the rest.
-        Ok(unsafe { (table.cast::<u32>().read() == VERSION[0]).then(|| table.cast().as_ref()) })
-    }
-
-    /// A description of a tensor, valid until Python runs again.
-    #[inline]
-    unsafe fn borrow(&self, object: &Bound<'_, PyAny>) -> Option<Tensor> {
-        let mut tensor = MaybeUninit::uninit();
-        // SAFETY: the object has the table's type, and a call that succeeds fills the description.
-        unsafe {
-            if self.borrow?(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
-                drop(PyErr::take(object.py()));
-                return None;
-            }
-            Some(tensor.assume_init())
-        }
-    }
-
-    /// The layout, address and device of a tensor on the host or on an NVIDIA GPU.
-    ///
-    /// # Safety
-    /// `object` has a type whose table this is.
-    pub(super) unsafe fn describe(&self, object: &Bound<'_, PyAny>) -> Option<(Layout, *mut u8, [i32; 2])> {
-        // SAFETY: the caller vouches for the type.
-        let tensor = unsafe { self.borrow(object) }.filter(|tensor| [HOST[0], CUDA].contains(&tensor.device[0]))?;
-        let dtype = DType::ALL.into_iter().find(|&dtype| tensor.dtype == dtype.into())?;
-        let (shape, strides) = tensor.axes();
-        let layout = Layout { dtype, shape: shape.collect(), strides: strides.collect() };
-        (layout.elements() == 0 || !tensor.data.is_null()).then(|| (layout, tensor.address(), tensor.device))
-    }
-
-    /// # Safety
-    /// `object` has a type whose table this is.
-    #[inline]
-    pub(super) unsafe fn address_if(
-        &self,
-        object: &Bound<'_, PyAny>,
-        layout: &Layout,
-        device: [i32; 2],
-    ) -> Option<*mut u8> {
-        // SAFETY: the caller vouches for the type.
-        let tensor = unsafe { self.borrow(object) }?;
-        let (shape, strides) = tensor.axes();
-        let matches = tensor.dtype == layout.dtype.into()
-            && (tensor.device == device || [tensor.device[0], device[0]] == [HOST[0]; 2])
-            && shape.eq(layout.shape.iter().copied())
-            && steps_alike(layout, strides)
-            && (!tensor.data.is_null() || layout.elements() == 0);
-        matches.then(|| tensor.address())
-    }
-
-    /// The stream that the library's work on this GPU now goes to.
-    #[inline]
-    pub fn current_stream(&self, py: Python<'_>, device: i32) -> PyResult<*mut c_void> {
-        let mut stream = ptr::null_mut();
-        // SAFETY: the call writes the stream, or else leaves an exception.
-        let status = unsafe { (self.current_stream)(CUDA, device, &mut stream) };
-        if status == 0 { Ok(stream) } else { Err(PyErr::fetch(py)) }
-    }
-
-    /// Memory for `layout` from the library's own allocator, which knows its streams and its captured graphs.
-    fn allocate_on(&self, device: [i32; 2], layout: &Layout) -> PyResult<(Foreign, *mut u8)> {
-        let ([extent, step], dtype) = ([layout.elements() as i64, 1], layout.dtype.into());
-        let (data, shape, strides) = (ptr::null_mut(), &raw const extent, &raw const step);
-        let mut wanted = Tensor { data, device, rank: 1, dtype, shape, strides, byte_offset: 0 };
-        let (mut managed, mut message) = (ptr::null_mut(), String::new());
-        // SAFETY: a call that succeeds gives a tensor, which is ours to delete.
-        unsafe {
-            match (self.allocator)(&mut wanted, &mut managed, &mut message, keep_message) {
-                0 => Ok((Foreign(managed), (*managed).tensor.address())),
-                _ => Err(PyMemoryError::new_err(message)),
-            }
-        }
-    }
-
-    pub(super) fn allocate<'py>(
-        &self,
-        py: Python<'py>,
-        layout: &Layout,
-        device: [i32; 2],
-    ) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
-        let (rank, bytes) = (layout.shape.len(), layout.dtype.bytes());
-        let (data, buffer, foreign) = if device == HOST {
-            let buffer = Buffer::new(layout.bytes()).map_err(|_| layout.out_of_memory("call")).raise()?;
-            (buffer.as_ptr(), Some(buffer), None)
-        } else {
-            self.allocate_on(device, layout).map(|(foreign, data)| (data, None, Some(foreign)))?
-        };
-        let steps = layout.strides.iter().map(|stride| stride / bytes as i64);
-        let axes: Vec<i64> = layout.shape.iter().map(|&extent| extent as i64).chain(steps).collect();
-        let (shape, strides, dtype) = (axes.as_ptr(), axes[rank..].as_ptr(), layout.dtype.into());
-        let tensor = Tensor { data, device, rank: rank as i32, dtype, shape, strides, byte_offset: 0 };
-        let managed = Managed { version: VERSION, context: ptr::null_mut(), deleter: Some(delete), flags: 0, tensor };
-        let mut object = ptr::null_mut();
-        // SAFETY: the call takes over the box, and gives a new reference or else leaves null and an exception.
-        unsafe {
-            (self.import)(Box::into_raw(Box::new(Owner(managed, axes, buffer, foreign))).cast(), &mut object);
-            Ok((Bound::from_owned_ptr_or_err(py, object)?, data))
-        }
-    }
+/// A tensor for a consumer to take over. `keeper` is dropped when that deletes it.
+#[inline]
+pub fn give<H: Header, K: Send>(layout: &Layout, data: *mut u8, device: [i32; 2], keeper: K) -> *mut H {
+    let (rank, bytes) = (layout.shape.len(), layout.dtype.bytes() as i64);
+    let steps = layout.strides.iter().map(|stride| stride / bytes);
+    let axes: Vec<i64> = layout.shape.iter().map(|&extent| extent as i64).chain(steps).collect();
+    let (shape, strides, dtype) = (axes.as_ptr(), axes[rank..].as_ptr(), layout.dtype.into());
+    let tensor = Tensor { data, device, rank: rank as i32, dtype, shape, strides, byte_offset: 0 };
+    Box::into_raw(Box::new(Owner(H::new(tensor, Some(delete::<H, K>)), axes, keeper))).cast()
 }

@@ -1,14 +1,17 @@
 //! Reads and makes the arrays of other libraries, with no copy.
 
+mod capsule;
 mod dlpack;
+mod exchange;
 pub mod numpy;
 
 use lanefold_graph::Layout;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-pub use self::dlpack::Exchange;
+pub use self::capsule::{DLPackArray, Keeper};
 use self::dlpack::{CUDA, HOST};
+pub use self::exchange::Exchange;
 pub use self::numpy::{Dtype, NUMPY_OWNED_BYTES};
 
 /// The library that an array belongs to.
@@ -20,6 +23,8 @@ pub enum Library {
     Exchange(&'static Exchange),
     /// Such a tensor on the GPU of this number.
     Cuda(&'static Exchange, i32),
+    /// A [`DLPackArray`] on this device, which stands for the array of any other library.
+    Capsule([i32; 2]),
 }
 
 impl Library {
@@ -28,7 +33,20 @@ impl Library {
         if class.is(class.py().get_type::<::numpy::PyUntypedArray>()) {
             return Ok(Some(Self::NumPy));
         }
+        if class.is(class.py().get_type::<DLPackArray>()) {
+            return Ok(Some(Self::Capsule(HOST)));
+        }
         Ok(Exchange::of(class)?.map(Self::Exchange))
+    }
+
+    /// Whether its arrays follow PyTorch's rules.
+    pub fn is_torch(self) -> bool {
+        matches!(self, Self::Exchange(_) | Self::Cuda(..))
+    }
+
+    /// The number of the GPU that its arrays are on, unless they are on the host.
+    pub fn gpu(self) -> Option<i32> {
+        if let Self::Cuda(_, number) | Self::Capsule([CUDA, number]) = self { Some(number) } else { None }
     }
 
     /// The address of `array`'s first element, provided that it has this layout.
@@ -43,17 +61,30 @@ impl Library {
                 Self::NumPy => numpy::address_if(array, layout, writable),
                 Self::Exchange(exchange) => exchange.address_if(array, layout, HOST),
                 Self::Cuda(exchange, device) => exchange.address_if(array, layout, [CUDA, device]),
+                Self::Capsule(device) => {
+                    let own = array.cast_unchecked::<DLPackArray>().get();
+                    let matches = (own.device, own.layout.dtype, &own.layout.shape)
+                        == (device, layout.dtype, &layout.shape)
+                        && steps_alike(layout, own.layout.strides.iter().copied());
+                    (matches && (own.writable || !writable)).then_some(own.address as *mut u8)
+                }
             }
         }
     }
 
-    /// A new array with this dense layout, and the address of its uninitialised elements.
+    /// A new array with this dense layout, for a call with these `objects`, and the address of its unwritten elements.
     #[inline]
-    pub fn allocate<'py>(self, py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
+    pub fn allocate<'py>(
+        self,
+        py: Python<'py>,
+        layout: &Layout,
+        objects: &[Bound<'py, PyAny>],
+    ) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
         match self {
             Self::NumPy => numpy::allocate(py, layout),
             Self::Exchange(exchange) => exchange.allocate(py, layout, HOST),
             Self::Cuda(exchange, device) => exchange.allocate(py, layout, [CUDA, device]),
+            Self::Capsule(device) => DLPackArray::allocate(py, layout, device, objects),
         }
     }
 }
@@ -84,6 +115,11 @@ impl Memory {
         let described = unsafe {
             match library {
                 Library::NumPy => numpy::describe(array),
+                Library::Capsule(_) => {
+                    let own = array.cast_unchecked::<DLPackArray>().get();
+                    library = Library::Capsule(own.device);
+                    Some((own.layout.clone(), own.address as *mut u8, own.writable))
+                }
                 Library::Exchange(exchange) | Library::Cuda(exchange, _) => {
                     exchange.describe(array).map(|(layout, data, device)| {
                         if let [CUDA, number] = device {

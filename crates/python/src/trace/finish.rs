@@ -19,6 +19,8 @@ struct Outputs {
     list: Vec<(NodeId, Layout, Sink)>,
     /// The library in which results of the kind [`Kind::Tensor`] are made.
     tensors: Option<Library>,
+    /// That in which the others are, if it is not NumPy.
+    exported: Option<Library>,
     /// The number and library of each input that is an array.
     inputs: Vec<(usize, Library)>,
 }
@@ -27,7 +29,8 @@ impl Outputs {
     /// Adds a new array or scalar, and gives the slot in which a run leaves it.
     fn fresh(&mut self, script: &mut Script, node: NodeId, layout: Layout, kind: Kind) -> Slot {
         let sink = match kind {
-            Kind::Scalar | Kind::Weak => Sink::Scalar,
+            Kind::Scalar if self.exported.is_none() => Sink::Scalar,
+            Kind::Weak => Sink::Scalar,
             _ => Sink::Array(self.library(kind)),
         };
         self.list.push((node, layout, sink));
@@ -35,7 +38,7 @@ impl Outputs {
     }
 
     fn library(&self, kind: Kind) -> Library {
-        self.tensors.filter(|_| kind == Kind::Tensor).unwrap_or(Library::NumPy)
+        self.tensors.filter(|_| kind == Kind::Tensor).or(self.exported).unwrap_or(Library::NumPy)
     }
 
     fn compile(self, mut graph: lanefold_graph::Graph, options: &Options) -> Result<Compiled> {
@@ -67,16 +70,18 @@ enum Place {
 }
 
 /// Results that share memory in NumPy share it here, except for a broadcast, and a reversal, which no tensor can be.
+/// With arrays that are borrowed through DLPack, none does.
 fn place_results(
     state: &mut State,
     script: &mut Script,
     outputs: &mut Outputs,
     arrays: &[&Alias],
 ) -> Result<Vec<Place>> {
+    let has_loans = outputs.inputs.iter().any(|input| matches!(input.1, Library::Capsule(_)));
     let is_copied = |array: &Alias| {
         let is_reversed = array.layout.strides.iter().any(|&stride| stride < 0);
         let is_broadcast = array.layout.strides.iter().zip(&array.layout.shape).any(|axis| *axis.0 == 0 && *axis.1 > 1);
-        (is_broadcast && !array.writable) || (is_reversed && array.kind == Kind::Tensor)
+        has_loans || (is_broadcast && !array.writable) || (is_reversed && array.kind == Kind::Tensor)
     };
     let mut uses: HashMap<usize, (usize, Option<Slot>)> = HashMap::new();
     arrays.iter().filter(|array| !is_copied(array)).for_each(|array| uses.entry(array.storage).or_default().0 += 1);
@@ -109,20 +114,27 @@ impl Graph {
     /// Compiles the writes to the caller's arrays, and `results`, which are distinct arrays.
     ///
     /// Gives the program, the slot of each result after a run, and the slots of the tensors that a run writes to.
+    /// New results are `exported` through DLPack if they are for a library other than NumPy and PyTorch.
     pub(super) fn finish(
         &self,
         py: Python<'_>,
         results: Vec<Bound<'_, Array>>,
         options: &Options,
+        exported: bool,
     ) -> PyResult<(Compiled, Vec<Slot>, Vec<Slot>)> {
         let (mut state, mut script) = (lock(py, &self.state), self.script.borrow_mut(py));
         let (mut outputs, mut written_tensors) = (Outputs::default(), Vec::new());
         for (storage, input, is_written) in state.inputs() {
-            let is_tensor = !matches!(input.anchor.0, Library::NumPy);
-            if matches!(input.anchor.0, Library::Cuda(..)) || is_tensor && outputs.tensors.is_none() {
-                outputs.tensors = Some(input.anchor.0);
+            let (library, is_tensor) = (input.anchor.0, input.anchor.0.is_torch());
+            let follower = match library {
+                Library::NumPy => None,
+                Library::Capsule(_) => exported.then_some(&mut outputs.exported),
+                _ => Some(&mut outputs.tensors),
+            };
+            if let Some(follower) = follower.filter(|it| it.is_none() || library.gpu().is_some()) {
+                *follower = Some(library);
             }
-            outputs.inputs.push((input.number, input.anchor.0));
+            outputs.inputs.push((input.number, library));
             if is_written {
                 outputs.list.push((storage.node, storage.layout.clone(), Sink::Input(input.number)));
                 input.writable.iter().for_each(|&(_, step)| script.require_writable(step));

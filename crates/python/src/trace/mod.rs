@@ -24,7 +24,7 @@ pub use self::operations::ops;
 use self::regions::Placed;
 pub use self::regions::Regions;
 use self::state::{Input, Origin, State};
-use crate::arrays::{Library, Memory};
+use crate::arrays::Memory;
 use crate::error::{Raise, exception};
 use crate::program::{Compiled, Options};
 use crate::script::{Script, Slot};
@@ -89,7 +89,7 @@ impl Graph {
     /// The array that each call finds in `slot`.
     fn input(&self, py: Python<'_>, slot: Slot, memory: &Memory) -> PyResult<Alias> {
         let own = Placed { address: memory.address as i64, layout: memory.layout.clone() };
-        let kind = if matches!(memory.library, Library::NumPy) { Kind::Array } else { Kind::Tensor };
+        let kind = if memory.library.is_torch() { Kind::Tensor } else { Kind::Array };
         let (mut script, mut regions, mut alone) = (self.script.borrow_mut(py), lock(py, &self.regions), None);
         let (place, view, storage) = regions
             .iter_mut()
@@ -153,8 +153,9 @@ impl Graph {
         py: Python<'_>,
         results: Vec<Bound<'_, Array>>,
         options: &Options,
+        exported: bool,
     ) -> PyResult<(Compiled, Vec<Slot>, Vec<Slot>)> {
-        self.finish(py, results, options)
+        self.finish(py, results, options, exported)
     }
 
     /// See [`Graph::compute_constant`].
