@@ -1,7 +1,7 @@
 //! Moves values between the form that memory holds and the form that arithmetic uses.
 
 use lanefold_graph::DType;
-use lanefold_kernel::{Convert, Elem, Gpu};
+use lanefold_kernel::{Binary, Convert, Elem, Gpu};
 
 use crate::vector::Vector;
 
@@ -38,14 +38,25 @@ pub fn from_bf16_pairs(raw: Vector<'_>, odd: bool) -> Vector<'_> {
 }
 
 pub fn to_bf16_pairs<'a>(even: Vector<'a>, odd: Vector<'a>) -> Vector<'a> {
-    let [even, odd] = [even, odd].map(|x| rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x)));
-    let halves = 2 * even.ty().lanes;
-    let even = even >> 16;
-    even.build(|b| {
-        let (even, odd) = (b.bitcast(even.value, Elem::I16), b.bitcast(odd.value, Elem::I16));
-        let pairs = b.shuffle(even, odd, (0..halves).map(|half| half + half % 2 * halves));
-        b.bitcast(pairs, Elem::I32)
-    })
+    // The low half of each lane of one vector, beside the high half of the other's.
+    let weave = |low: Vector<'a>, high: Vector<'a>| {
+        let [low, high] = [low, high].map(|it| it.convert(Convert::Bitcast, Elem::I16));
+        let halves = low.ty().lanes;
+        low.build(|b| b.shuffle(low.value, high.value, (0..halves).map(|half| half + half % 2 * halves)))
+    };
+    let pairs = if even.is_quiet() && odd.is_quiet() {
+        // Rounding takes half the instructions on the halves of both.
+        let (even, odd) = (even.to_bits(), odd.to_bits());
+        let (kept, dropped) = (weave(even >> 16, odd), weave(even, odd << 16));
+        let is_up = ((dropped ^ 0x8000) | (kept & 1)).gt(0);
+        let rounded = kept - is_up.select(kept.constant(-1), 0);
+        // Only a NaN can wrap round, and the upper half of a quiet one is a NaN already.
+        rounded.binary(Binary::Max, kept).binary(Binary::MaxUnsigned, kept)
+    } else {
+        let [even, odd] = [even, odd].map(|x| rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x)));
+        weave(even >> 16, odd)
+    };
+    pairs.convert(Convert::Bitcast, Elem::I32)
 }
 
 pub fn round(dtype: DType, x: Vector<'_>) -> Vector<'_> {
@@ -77,9 +88,9 @@ fn keep_high_half(bits: Vector<'_>) -> Vector<'_> {
 
 /// An integer whose high half is the nearest bf16.
 fn round_high_half(x: Vector<'_>) -> Vector<'_> {
-    // The carry could turn a NaN into a number.
+    // The carry could turn a NaN into a number. All ones is the NaN that is cheapest to select.
     let bits = x.to_bits();
-    (bits + 0x7fff + ((bits >> 16) & 1)).unless(x.is_nan(), 0x7fc0_0000)
+    (bits + 0x7fff + ((bits >> 16) & 1)).unless(x.is_nan(), -1)
 }
 
 fn decode_f16(raw: Vector<'_>) -> Vector<'_> {

@@ -158,6 +158,12 @@ impl<'a> Vector<'a> {
 
 /// Operations on each lane.
 impl<'a> Vector<'a> {
+    /// Whether arithmetic made this float, so that it is not a signalling NaN.
+    pub fn is_quiet(self) -> bool {
+        use Binary::{Add, Div, Mul, Sub};
+        matches!(self.builder.borrow().op(self.value), Op::Binary(Add | Sub | Mul | Div, ..) | Op::Fma(..))
+    }
+
     pub fn unary(self, op: Unary) -> Self {
         self.build(|b| b.unary(op, self.value))
     }

@@ -309,6 +309,7 @@ pub const BLEND: ByElem = [
     both(VEX_Vblendvps_xmm_xmm_xmmm128_xmm, EVEX_Vblendmps_xmm_k1z_xmm_xmmm128b32),
     both(VEX_Vblendvpd_xmm_xmm_xmmm128_xmm, EVEX_Vblendmpd_xmm_k1z_xmm_xmmm128b64),
 ];
+pub const BLEND_IMMEDIATE_16: Opcode = vex(VEX_Vpblendw_xmm_xmm_xmmm128_imm8);
 pub const BLEND_IMMEDIATE: Opcode = vex(VEX_Vblendps_xmm_xmm_xmmm128_imm8);
 
 // Conversions.
@@ -420,6 +421,7 @@ pub const EXTRACT_128: Opcode =
     both(VEX_Vextractf128_xmmm128_ymm_imm8, EVEX_Vextractf32x4_xmmm128_k1z_ymm_imm8).starting_at(Width::Ymm);
 pub const INSERT_256: Opcode = evex(EVEX_Vinsertf64x4_zmm_k1z_zmm_ymmm256_imm8).starting_at(Width::Zmm);
 pub const EXTRACT_256: Opcode = evex(EVEX_Vextractf64x4_ymmm256_k1z_zmm_imm8).starting_at(Width::Zmm);
+pub const PACK_16: Opcode = vex(VEX_Vpacksswb_xmm_xmm_xmmm128);
 pub const UNPACK_LOW: BySize = [
     both(VEX_Vpunpcklbw_xmm_xmm_xmmm128, EVEX_Vpunpcklbw_xmm_k1z_xmm_xmmm128),
     both(VEX_Vpunpcklwd_xmm_xmm_xmmm128, EVEX_Vpunpcklwd_xmm_k1z_xmm_xmmm128),

@@ -84,14 +84,18 @@ impl Selector<'_> {
 
     pub(super) fn select(&mut self, shape: Shape, mask: Reg, if_true: Reg, if_false: Reg) -> Reg {
         let width = shape.width;
-        let [true_is_zero, false_is_zero] = [if_true, if_false].map(|reg| self.known_splat(reg, Elem::I8) == Some(0));
+        let [when_true, when_false] = [if_true, if_false].map(|reg| self.known_splat(reg, Elem::I8));
+        let (true_is_zero, true_is_ones, false_is_zero) =
+            (when_true == Some(0), when_true == Some(0xff), when_false == Some(0));
         match self.isa.avx512 {
             true if false_is_zero => {
                 let inst = self.inst(sized(&op::LOAD_MASKED, shape.elem.bytes()), width, &[width.any(if_true)]);
                 self.define(Storage::vector(width), Inst { mask: Some((mask, true)), ..inst })
             }
+            false if true_is_ones && false_is_zero => mask,
             false if false_is_zero => self.binary(Binary::And, shape, mask, if_true),
             false if true_is_zero => self.apply(shape.pick(&op::AND_NOT), width, mask, if_false),
+            false if true_is_ones => self.binary(Binary::Or, shape, mask, if_false),
             _ => self.blend(shape, mask, if_true, if_false),
         }
     }

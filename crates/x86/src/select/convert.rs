@@ -37,7 +37,8 @@ impl Selector<'_> {
                 };
                 return self.broadcast(to, a);
             }
-            Convert::Truncate | Convert::Mask if to.bits() < from.bits() => return self.truncate(from, to, a),
+            Convert::Mask if to.bits() < from.bits() => return self.narrow_mask(from, to, a),
+            Convert::Truncate if to.bits() < from.bits() => return self.truncate(from, to, a),
             Convert::SignExtend | Convert::Mask => between(&op::SIGN_EXTEND, from.elem, to.elem),
             Convert::ZeroExtend => between(&op::ZERO_EXTEND, from.elem, to.elem),
             Convert::Float if to.elem == Elem::F64 => op::F32_TO_F64,
@@ -70,6 +71,13 @@ impl Selector<'_> {
             }
             _ => None,
         }
+    }
+
+    /// Packing with saturation keeps a mask's lanes, and avoids the slow permutes across blocks.
+    fn narrow_mask(&mut self, from: Type, to: Type, a: Reg) -> Reg {
+        let upper = if Shape::of(from).width > Width::Xmm { self.part(a, Width::Xmm, 1) } else { a };
+        let halved = self.apply(op::PACK_16, Width::Xmm, a, upper);
+        (1..(from.bits() / to.bits()).ilog2()).fold(halved, |mask, _| self.apply(op::PACK_16, Width::Xmm, mask, mask))
     }
 
     fn truncate(&mut self, from: Type, to: Type, a: Reg) -> Reg {

@@ -194,6 +194,12 @@ impl Selector<'_> {
         {
             return Some(self.apply_with(op::BLEND_IMMEDIATE, width, a, b, units.control(1, |pick| pick / 16)));
         }
+        if !self.isa.avx512
+            && let Some(units) = bytes.repeated_block().and_then(|block| block.in_units(2))
+            && units.iter().all(|(at, pick)| pick % 32 == at)
+        {
+            return Some(self.apply_with(op::BLEND_IMMEDIATE_16, width, a, b, units.control(1, |pick| pick / 32)));
+        }
         for size in [8, 4, 2, 1] {
             for (table, start) in [(&op::UNPACK_LOW, 0), (&op::UNPACK_HIGH, BLOCK / 2)] {
                 let unit = |at: usize| at % BLOCK / size;
