@@ -63,6 +63,17 @@ def test_written_arithmetic_has_numpys_bits(dtype):
     np.testing.assert_array_equal(lf.jit(function, strict=True)(x, y, 0.7), function(x, y, 0.7), strict=True)
 
 
+@every_target
+def test_a_bfloat16_result_is_the_nearest_and_keeps_any_nan(target):
+    x = np.arange(1 << 16, dtype=np.uint16).view(lf.bfloat16)
+    scale = lf.jit(lambda x, factor: lf.astype(lf.astype(x, lf.float32) * factor, lf.bfloat16), target=target)
+    nans = np.array([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001], np.uint32).view(np.float32)
+    for factor in [*np.float32([1.5, 1 + 2**-8, -1 / 3, 2**-9]), *nans]:
+        with np.errstate(all="ignore"):
+            expected = (x.astype(np.float32) * factor).astype(lf.bfloat16).astype(np.float32)
+        np.testing.assert_array_equal(scale(x, factor).astype(np.float32), expected)
+
+
 def test_promotion_is_numpys():
     arrays = [np.ones(2, dtype) for dtype in (bool, *INTEGERS, lf.float16, lf.float32, lf.float64)]
     others = (*arrays, True, 2, 2.5, np.float32(2), np.int16(2))
@@ -90,6 +101,23 @@ def test_reductions(dtype, axis, target):
     for actual, expected in zip(results, reductions(np, x.astype(np.float64) if is_float else x, axis), strict=True):
         assert actual.dtype == (dtype if is_float and expected.dtype == np.float64 else expected.dtype)
         assert_close(actual, expected)
+
+
+@every_target
+@pytest.mark.parametrize("dtype", [lf.bool, lf.int8, lf.uint16])
+@pytest.mark.parametrize("order", "CF")
+def test_argmax_of_narrow_integers_is_the_first_in_a_long_row(dtype, order, target):
+    firsts = [0, 16_383, 16_384, 32_768, 65_536, 70_000]
+    x = np.array(np.arange(70_001) >= np.c_[firsts], dtype, order=order)
+    assert lf.jit(lambda x: x.argmax(1), target=target)(x).tolist() == firsts
+
+
+@every_target
+@pytest.mark.parametrize("dtype", [lf.float16, lf.float32, lf.float64])
+def test_the_maximum_of_a_long_row_is_nan_only_if_an_element_is(dtype, target):
+    x, largest = normal(5, 1001, dtype=dtype), np.finfo(dtype).max
+    x[0, 3], x[1, -1], x[2, :2], x[3], x[4, :2] = np.nan, -np.nan, (np.inf, -np.inf), -np.inf, (largest, -largest)
+    np.testing.assert_array_equal(lf.jit(lambda x: x.max(1), target=target)(x), x.max(1))
 
 
 @every_target

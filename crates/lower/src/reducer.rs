@@ -2,8 +2,8 @@
 
 use cranelift_entity::SecondaryMap;
 use lanefold_graph::{DType, Fold, Op, Reducer, Scalar, ScalarOp};
-use lanefold_kernel::{ANY_LANE, Binary, Builder, Convert, Elem, Value};
-use lanefold_plan::{Combine, ExprId, Exprs, Kind, Reduction};
+use lanefold_kernel::{ANY_LANE, Binary, Builder, Compare, Convert, Elem, Value};
+use lanefold_plan::{Access, Combine, ExprId, Exprs, Kind, Reduction};
 use lanefold_scalar as scalar;
 use smallvec::{SmallVec, smallvec};
 
@@ -28,10 +28,9 @@ pub(crate) fn merge(builder: &mut Builder, reducer: Reducer, dtype: DType, a: &[
         Reducer::Max => ScalarOp::Max,
         Reducer::Min => ScalarOp::Min,
         Reducer::ArgMax | Reducer::ArgMin => {
-            let positions = if builder.ty(a[1]).elem == Elem::I32 { DType::I32 } else { DType::I64 };
             let (wins, loses) =
                 (beats(builder, reducer, dtype, b[0], a[0]), beats(builder, reducer, dtype, a[0], b[0]));
-            let is_earlier = apply(builder, ScalarOp::Lt, positions, DType::Bool, &[b[1], a[1]]);
+            let is_earlier = builder.compare(Compare::Lt, b[1], a[1]);
             let holds = apply(builder, ScalarOp::Not, DType::Bool, DType::Bool, &[loses]);
             let wins_tie = apply(builder, ScalarOp::And, DType::Bool, DType::Bool, &[is_earlier, holds]);
             let takes = apply(builder, ScalarOp::Or, DType::Bool, DType::Bool, &[wins, wins_tie]);
@@ -111,6 +110,7 @@ impl<'a> Accumulator<'a> {
     /// `state` after the element at `point`.
     pub fn step(self, emitter: &mut Emitter<'_>, state: &[Value], point: &Point) -> Components {
         let exprs = &emitter.group.exprs;
+        let is_first = matches!(self.reduction.combine, Combine::Merge(_)) && self.start(emitter, point)[..] == *state;
         let mut values = |ids: &[ExprId]| -> Components {
             let value = |&id: &ExprId| {
                 let value = emitter.value(id, point);
@@ -134,6 +134,11 @@ impl<'a> Accumulator<'a> {
                     }
                 }
             }
+            // Nothing has been seen yet. A float sum still adds its zero, which makes a sum of negative zeros positive.
+            Combine::Merge(_) if is_first && !self.is_float_sum(exprs) => {
+                let element = values(self.operands);
+                std::iter::zip(element, state).map(|(new, &old)| like(&mut emitter.b, new, old)).collect()
+            }
             Combine::Merge(reducer) if reducer.gives_positions() && self.positions_rise(exprs) => {
                 let element = values(self.operands);
                 let wins = beats(&mut emitter.b, reducer, first.dtype, element[0], state[0]);
@@ -145,12 +150,22 @@ impl<'a> Accumulator<'a> {
             }
         };
         let is_across = emitter.vector.is_some_and(|vector| self.reduction.axes.contains(vector.axis));
-        if !is_across || point.active == emitter.lanes() {
+        if !is_across || point.active == emitter.lanes() || self.adds_loads(emitter) {
             return next;
         }
         let ty = emitter.b.ty(state[0]);
         let is_active = leading_lanes(&mut emitter.b, ty, point.active);
         choose(&mut emitter.b, is_active, &next, state)
+    }
+
+    /// Whether it sums contiguous loads, whose inactive lanes are zero already.
+    fn adds_loads(self, emitter: &Emitter<'_>) -> bool {
+        let (exprs, mut term) = (&emitter.group.exprs, self.operands[0]);
+        while matches!(exprs[term].kind, Kind::Map(ScalarOp::Cast | ScalarOp::Relabel)) {
+            term = exprs[term].operands[0];
+        }
+        let axis = exprs.access(term).filter(|_| exprs[term].operands.is_empty()).and_then(Access::contiguous_axis);
+        self.reduction.combine == Combine::Merge(Reducer::Sum) && axis == emitter.vector.map(|vector| vector.axis)
     }
 
     /// Whether each step is at a later position than all before it, so that a tie never wins.
@@ -219,7 +234,7 @@ fn shuffle_any(b: &mut Builder, x: Value, y: Value, pattern: impl IntoIterator<I
     let (x, y) = (b.select(x, one, zero), b.select(y, one, zero));
     let shuffled = b.shuffle(x, y, pattern);
     let one = b.constant(b.ty(shuffled), 1);
-    b.compare(lanefold_kernel::Compare::Eq, shuffled, one)
+    b.compare(Compare::Eq, shuffled, one)
 }
 
 /// The step of `fold` on `state` and `elements`.

@@ -33,7 +33,7 @@ pub struct Expr {
 pub enum Kind {
     /// A constant.
     Const(Scalar),
-    /// A function of the position in the whole domain, as `int32` or `int64`.
+    /// A function of the position in the whole domain, as a signed integer.
     Index(Affine),
     /// A read. The operand, if there is one, is an `int64` number of bytes that is added to the address.
     Load(Access),
@@ -265,6 +265,11 @@ impl Kind {
         match self {
             Kind::Const(_) | Kind::After | Kind::Cut { .. } => 0,
             Kind::Load(access) => 1 + usize::from(access.dtype.is_half()),
+            Kind::Reduce { reduction: Reduction { combine: Combine::Merge(reducer), .. }, .. } => match reducer {
+                Reducer::Sum | Reducer::Prod => 1,
+                Reducer::Max | Reducer::Min => 2,
+                Reducer::ArgMax | Reducer::ArgMin => 5,
+            },
             Kind::Index(_) | Kind::Reduce { .. } => 1,
             Kind::Map(op) => op.cost() as usize,
             Kind::ExpNonPositive => ScalarOp::Exp.cost() as usize,

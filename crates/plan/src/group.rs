@@ -1,6 +1,7 @@
 //! A group: the work that fusion has chosen for one kernel, before any choice of how to run it.
 
 use lanefold_graph::DType;
+use rustc_hash::FxHashMap;
 
 use crate::{Access, Axis, AxisSet, BufferId, ExprId, Exprs, Kind, Role};
 
@@ -65,6 +66,16 @@ impl Group {
     pub fn add_axis(&mut self, extent: usize, role: Role) -> usize {
         self.axes.push(Axis { extent, role });
         self.axes.len() - 1
+    }
+
+    /// Puts each of `replacements` in the place of its expression, and drops what is then unused.
+    pub fn replace(&mut self, replacements: &FxHashMap<ExprId, ExprId>) {
+        if !replacements.is_empty() {
+            let mut values: Vec<ExprId> = self.stores.iter().map(|store| store.value).collect();
+            self.exprs.substitute(&mut values, replacements);
+            self.exprs = self.exprs.only_needed(&mut values);
+            self.stores.iter_mut().zip(values).for_each(|(store, value)| store.value = value);
+        }
     }
 
     /// Every read.

@@ -112,10 +112,21 @@ impl<'a> Lowering<'a> {
         (emitter.positions[axis].span.longest.div_ceil(lanes * unroll), lanes * unroll)
     }
 
+    /// The vectors that the loop at `depth` covers.
+    fn vectors(&self, emitter: &Emitter<'_>, depth: usize) -> usize {
+        let Loop::Each { axis, lanes, .. } = self.nest.loops[depth] else { unreachable!("blocks are not reduced") };
+        emitter.positions[axis].span.longest.div_ceil(lanes)
+    }
+
     /// At most how many additions the loops from `depth` on make into one accumulator.
     fn chain(&self, emitter: &Emitter<'_>, depth: usize) -> usize {
         (depth..self.nest.loops.len()).fold(1, |chain, depth| {
             let (axis, (trips, step)) = (self.nest.loops[depth].axis(), self.trips(emitter, depth));
+            let trips = if self.nest.is_serial && depth + 1 == self.nest.loops.len() {
+                self.vectors(emitter, depth)
+            } else {
+                trips
+            };
             chain.saturating_mul(trips + self.cuts[axis].len() * step.min(emitter.lanes() + 4))
         })
     }
@@ -131,8 +142,8 @@ impl<'a> Lowering<'a> {
         let leaf_trips = SUM_TRIPS / self.chain(emitter, depth + 1);
         if is_leaf || self.trips(emitter, depth).0 <= leaf_trips {
             let copies = match self.nest.loops[depth..].last() {
-                Some(&Loop::Each { axis, lanes, unroll }) => {
-                    unroll.min(emitter.positions[axis].span.longest.div_ceil(lanes))
+                Some(&Loop::Each { unroll, .. }) if !self.nest.is_serial => {
+                    unroll.min(self.vectors(emitter, self.nest.loops.len() - 1))
                 }
                 _ => 1,
             };
@@ -200,7 +211,8 @@ impl<'a> Lowering<'a> {
         let mut evens = VecDeque::new();
         for (at, point) in points.iter().enumerate() {
             for (accumulator, range) in self.layout() {
-                let own = &mut state[at * self.components..][range];
+                let first = at * self.components % state.len();
+                let own = &mut state[first..][range];
                 let next = accumulator.step(emitter, own, point);
                 own.copy_from_slice(&next);
             }

@@ -1,7 +1,9 @@
 //! Schedules a group for a CPU: which axis is the vector, how the domain is tiled, and which stages a tile runs.
 
 mod contraction;
+mod maxima;
 mod nest;
+mod positions;
 mod stages;
 mod streaming;
 mod tiles;
@@ -25,6 +27,14 @@ pub const SUM_TRIPS: usize = 128;
 /// The most scratch that one task may have.
 pub const MAX_SCRATCH_BYTES: usize = 64 << 20;
 
+/// The time that `group` takes, in scalar instructions on 32 bits: that of its arithmetic, or that of moving its bytes
+/// through the second-level cache.
+fn work_of(group: &Group) -> usize {
+    let widest = group.exprs.iter().map(|(_, expr)| expr.dtype.compute().bytes()).max().unwrap_or(4);
+    let moved = group.bytes_read().saturating_add(group.bytes_written());
+    (group.work() / 4).saturating_mul(widest).max(moved.saturating_mul(2))
+}
+
 /// The tasks that `work` is worth. Past what many threads need, tasks grow too, so that starting them costs nothing.
 fn tasks_for(work: usize) -> usize {
     let most = work / TASK_WORK;
@@ -43,7 +53,7 @@ pub struct Kernel {
 }
 
 /// Chooses how `cpu` runs `group`, adding any temporaries that it needs to `buffers`.
-pub fn schedule(group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Buffers) -> Result<Kernel> {
+pub fn schedule(mut group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Buffers) -> Result<Kernel> {
     if group.anchor == Anchor::Window {
         return window::schedule(group, cpu, overrides, buffers);
     }
@@ -53,6 +63,10 @@ pub fn schedule(group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mut Bu
     let kernel = if let Some(product) = product.filter(|it| contraction::has_reuse(&group, it)) {
         contraction::schedule(group, &product, cpu, overrides, buffers)?
     } else {
+        maxima::split_off_nans(&mut group);
+        if overrides.tile.is_none() && overrides.split.is_none() {
+            positions::narrow(&mut group);
+        }
         let mut choices = Choices::default();
         let vector = vector::choose(&group, cpu, overrides, &mut choices)?;
         let tiling = tiles::choose(&group, &vector, overrides, &mut choices)?;

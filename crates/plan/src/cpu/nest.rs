@@ -56,6 +56,8 @@ pub struct Nest {
     pub results: Vec<Store>,
     /// Whether each result is merged with the one already in its place, which a blocked loop makes necessary.
     pub accumulates: bool,
+    /// Whether the copies of the innermost loop's body step the same accumulators in turn, and not a set each.
+    pub is_serial: bool,
     /// What is fetched into the cache at every position, for later.
     pub prefetches: Vec<Access>,
     /// Whether two neighbouring vectors hold the even and the odd positions of their range, which is how bf16 unpacks

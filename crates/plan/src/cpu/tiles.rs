@@ -4,8 +4,9 @@
 
 use lanefold_graph::Result;
 
-use super::vector::Vector;
-use super::{SUM_TRIPS, tasks_for};
+use super::positions::{self, LONGEST_PART};
+use super::vector::{STATE_REGISTERS, Vector};
+use super::{SUM_TRIPS, tasks_for, work_of};
 use crate::variance::squared_deviation;
 use crate::{Anchor, AxisSet, Choices, Group, Overrides, Role, Setting, Sharding};
 
@@ -171,7 +172,7 @@ impl Shape {
             columns: vector.axis.filter(|&axis| kept.contains(axis) && !row.is_empty()),
             rereads: passes > 1,
             has_variance: passes == 2 && group.exprs.iter().any(|it| squared_deviation(&group.exprs, it.0).is_some()),
-            tasks: tasks_for(group.work()),
+            tasks: tasks_for(work_of(group)),
         }
     }
 }
@@ -233,6 +234,9 @@ impl Tiler<'_> {
         if shape.has_variance && part * width > L2_POSITIONS && shape.row_length * width > 2 * L2_POSITIONS {
             (part, reason) = (L2_POSITIONS / width, "a variance passes twice over each part, in the cache");
         }
+        if part > LONGEST_PART && positions::find(&self.group.exprs).is_some() {
+            (part, reason) = (LONGEST_PART, "16-bit positions can count a part");
+        }
         if part < shape.row_length {
             self.fill(shape.row, part);
         }
@@ -246,7 +250,7 @@ impl Tiler<'_> {
 
     /// Whether a tile has too many columns for their accumulators to stay in registers.
     fn is_wide(&self, shape: &Shape) -> bool {
-        let is_wide = |axis: usize| self.tile[axis] > (2 * self.vector.lanes * self.vector.unroll).max(VECTOR_QUANTUM);
+        let is_wide = |axis: usize| self.tile[axis] > STATE_REGISTERS * self.vector.lanes;
         shape.columns.is_some_and(is_wide) && self.vector.staged.is_empty() && shape.row_length > 4 * ROW_BLOCK
     }
 

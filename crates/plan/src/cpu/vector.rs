@@ -13,14 +13,13 @@ pub(super) const MAX_UNROLL: usize = 32;
 /// The instructions that one trip should have, so that independent work hides latency and the loop's overhead.
 const TRIP_COST: usize = 96;
 /// Independent accumulators that hide the latency of an addition.
-const ACCUMULATORS: usize = 4;
-/// Rows of at most this many vectors spend much of their time on reducing lanes.
-const SHORT_ROW_VECTORS: usize = 32;
+pub(super) const ACCUMULATORS: usize = 4;
+/// The most registers that hold the states of reductions.
+pub(super) const STATE_REGISTERS: usize = 2 * ACCUMULATORS;
 /// The most positions of axes that cannot be tiled which are transposed through scratch.
 const LONGEST_STAGED: usize = 2048;
-/// The costs, in instructions, of starting a loop, and of reducing the lanes of a vector to one.
+/// The cost, in instructions, of starting a loop.
 const LOOP_COST: usize = 3;
-const ACROSS_LANES_COST: usize = 5;
 
 /// How a group's positions are put into vectors.
 pub(super) struct Vector {
@@ -29,8 +28,8 @@ pub(super) struct Vector {
     pub lanes: usize,
     /// Registers of positions in one trip.
     pub unroll: usize,
-    /// Short rows that are reduced side by side, in place of unrolling along them.
-    pub rows: usize,
+    /// Whether the schedule gives the width or the unrolling, which then hold for every stage.
+    pub is_forced: bool,
     /// See [`super::Nest::pairs_vectors`].
     pub is_paired: bool,
     /// Accesses that lie along another axis, and so are transposed through scratch.
@@ -141,7 +140,9 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
     };
     let everything: AxisSet = (0..group.axes.len()).collect();
     let reducible = everything - group.axes_of(Role::Kept);
-    let mut total = (group.volume(everything - AxisSet::of(axis)) * LOOP_COST) as f64;
+    let has_tail = !extent.is_multiple_of(lanes) && !(extent < lanes && extent.is_power_of_two());
+    let looping = if extent > lanes { LOOP_COST } else { 1 };
+    let mut total = group.volume(everything - AxisSet::of(axis)) as f64 * looping as f64;
     for (id, expr) in group.exprs.iter() {
         let axes = group.exprs.axes(id);
         let reduced = group.exprs.reduction(id).map(|reduction| reduction.axes).unwrap_or_default();
@@ -150,7 +151,9 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
             total += vectors(axes | reduced) * expr.kind.cost() as f64;
         }
         if reduced.contains(axis) {
-            total += group.volume(axes) as f64 * ACROSS_LANES_COST as f64;
+            // Rows side by side take one merge each, after two shuffles of each component.
+            let merge = 2 * expr.kind.cost() - 1 + (2 + usize::from(has_tail)) * expr.operands.len();
+            total += group.volume(axes) as f64 * merge as f64;
         }
     }
     for operand in operands(group) {
@@ -170,6 +173,10 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
             Fit::Scattered => 4 * lanes,
         };
         total += vectors(axes) * each as f64;
+        if has_tail && operand.access.stride(axis).abs() < 4 && axes.contains(axis) {
+            // There are no masks for narrow lanes, so a tail moves in pieces.
+            total += group.volume(axes - AxisSet::of(axis)) as f64 * (2 * (extent % lanes).count_ones()) as f64;
+        }
     }
     total
 }
@@ -203,6 +210,11 @@ fn can_pair(group: &Group, axis: usize) -> bool {
         && group.stores.iter().all(|store| group.exprs.access(store.value).is_none())
 }
 
+/// The registers of positions that one trip should take, if each takes `cost` instructions.
+pub(super) fn registers_in_trip(cost: usize) -> usize {
+    1 << (TRIP_COST / cost.max(1)).clamp(1, ACCUMULATORS).ilog2()
+}
+
 pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &mut Choices) -> Result<Vector> {
     let cut: AxisSet = (0..group.axes.len()).filter(|&axis| !group.cuts(axis).is_empty()).collect();
     let candidates: Vec<usize> = (0..group.axes.len())
@@ -225,7 +237,7 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
             axis: None,
             lanes: 1,
             unroll: 1,
-            rows: 1,
+            is_forced: true,
             is_paired: false,
             staged: Vec::new(),
             turned: AxisSet::default(),
@@ -240,7 +252,7 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     let lanes = width.min(register);
     let varying = group.exprs.iter().filter(|entry| group.exprs.axes(entry.0).contains(axis));
     let body: usize = varying.map(|entry| entry.1.kind.cost()).sum::<usize>() * (1 + group.cuts(axis).len());
-    let registers = 1 << (TRIP_COST / body.max(1)).clamp(1, ACCUMULATORS).ilog2();
+    let registers = registers_in_trip(body);
     let unroll = forced_unroll.unwrap_or((registers * lanes / width).clamp(1, extent.div_ceil(width)));
     if width / lanes * unroll > 2 * MAX_UNROLL {
         let (registers, limit) = (width / lanes * unroll, 2 * MAX_UNROLL);
@@ -264,23 +276,12 @@ pub(super) fn choose(group: &Group, cpu: &Cpu, overrides: &Overrides, choices: &
     choices.note(overrides, "vector_axis", Setting::Count(axis), reason);
     let reason = if width < full_width { "the axis is short" } else { "the widest operand fills a register" };
     choices.note(overrides, "vector_width", Setting::Count(width), reason);
-    let reason =
-        if registers == ACCUMULATORS { "independent vectors hide latency" } else { "the body is long already" };
+    let reason = match registers {
+        ACCUMULATORS => "independent vectors hide latency",
+        _ => "the body is long already, though a short stage unrolls further",
+    };
     choices.note(overrides, "unroll", Setting::Count(unroll), reason);
     let is_paired = width == 2 * lanes && lanes == cpu.vector_bits / 32 && can_pair(group, axis);
-    let is_short = extent <= SHORT_ROW_VECTORS * lanes && forced_unroll.is_none() && forced_width.is_none();
-    let rows = match extent.div_ceil(lanes) {
-        _ if !is_short => 1,
-        1..=2 if registers == ACCUMULATORS => 2 * ACCUMULATORS,
-        _ => (registers >> usize::from(is_paired)).max(2),
-    };
-    Ok(Vector {
-        axis: Some(axis),
-        lanes,
-        unroll: width / lanes * unroll,
-        rows: rows.min(lanes),
-        is_paired,
-        staged,
-        turned,
-    })
+    let is_forced = forced_unroll.is_some() || forced_width.is_some();
+    Ok(Vector { axis: Some(axis), lanes, unroll: width / lanes * unroll, is_forced, is_paired, staged, turned })
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::{Combine, ExprId, Exprs, Group, Kind, Reduction};
 
 pub(super) fn rewrite(group: &mut Group) {
-    let mut values: Vec<ExprId> = group.stores.iter().map(|store| store.value).collect();
+    let values: Vec<ExprId> = group.stores.iter().map(|store| store.value).collect();
     let reductions: Vec<ExprId> =
         group.exprs.iter().map(|entry| entry.0).filter(|&id| group.exprs.reduction(id).is_some()).collect();
     let mut replacements = FxHashMap::default();
@@ -15,11 +15,7 @@ pub(super) fn rewrite(group: &mut Group) {
         let cheaper = narrow_sum(group, id).or_else(|| max_of_numbers(&mut group.exprs, id, &values));
         replacements.extend(cheaper.map(|cheaper| (id, cheaper)));
     }
-    if !replacements.is_empty() {
-        group.exprs.substitute(&mut values, &replacements);
-        group.exprs = group.exprs.only_needed(&mut values);
-        group.stores.iter_mut().zip(values).for_each(|(store, value)| store.value = value);
-    }
+    group.replace(&replacements);
 }
 
 fn is_reduction(exprs: &Exprs, id: ExprId, reducer: Reducer) -> bool {

@@ -40,27 +40,13 @@ impl Stager<'_> {
             loops.insert(loops.len() - 2, Loop::Blocks { axis: last, size: ROW_BLOCK });
             reduced_loops = 1;
             after.extend(self.start_accumulators(outside, &mut results));
-        } else if let (Some(Loop::Each { axis, lanes, .. }), Some(Loop::Each { unroll, .. })) =
-            (vector_in(outside), loops.last_mut())
-            && !over.is_empty()
-            && self.group.anchor != Anchor::Fold
-        {
-            // Few columns leave accumulators for several rows.
-            *unroll = (4 / self.group.axes[axis].extent.div_ceil(lanes)).max(1);
-        } else if let Some(Loop::Each { lanes, .. }) = vector_in(over)
-            && let [.., Loop::Each { unroll: rows, .. }, Loop::Each { unroll, .. }] = &mut loops[..]
-            && reduced_loops == 1
-            && self.vector.rows > 1
-            && lanes >= self.vector.rows
-        {
-            (*rows, *unroll) = (self.vector.rows, if self.vector.is_paired { 2 } else { 1 });
         }
         let writes = (writes.into_iter())
             .map(|Store { access, value }| Write { streaming: self.streams(&access, vector), access, value })
             .collect();
         let pairs_vectors = self.vector.is_paired && vector.is_some_and(|it| Some(it.axis()) == self.vector.axis);
         let spare_registers = self.cpu.vector_registers - RESERVED_REGISTERS;
-        let nest = Nest {
+        let mut nest = Nest {
             loops,
             reduced_loops,
             writes,
@@ -70,6 +56,9 @@ impl Stager<'_> {
             spare_registers,
             ..Nest::default()
         };
+        if !self.vector.is_forced && self.group.anchor != Anchor::Fold && axes == self.kept | self.row | self.inner {
+            self.unroll(&mut nest, &values);
+        }
         self.launch.stages.push(Stage::Nest(nest));
         self.launch.stages.extend(after);
     }

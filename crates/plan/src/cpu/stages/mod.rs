@@ -2,17 +2,18 @@
 
 mod loops;
 mod prefetch;
+mod unroll;
 mod variance;
 
 use std::mem::take;
 
 use cranelift_entity::SecondaryMap;
-use lanefold_graph::ScalarOp;
+use lanefold_graph::{DType, ScalarOp};
 use rustc_hash::FxHashMap;
 
 use super::tiles::Tiling;
 use super::vector::Vector;
-use super::{GridAxis, Kernel, Launch, tasks_for};
+use super::{GridAxis, Kernel, Launch, positions, tasks_for, work_of};
 use crate::{AxisSet, Buffers, Choices, Cpu, ExprId, Group, Kind, Operands, Reduction, Role, Store};
 
 /// A value that costs more than this is kept for later stages, and a cheaper one is computed again.
@@ -28,8 +29,8 @@ pub(super) fn build(
 ) -> Kernel {
     let moved = group.bytes_read().saturating_add(group.bytes_written());
     let mut stager = Stager {
-        depths: group.exprs.depths(),
-        work: group.work(),
+        depths: SecondaryMap::new(),
+        work: work_of(&group),
         tile: tiling.tile.clone(),
         kept: group.axes_of(Role::Kept),
         row: group.axes_of(Role::Row),
@@ -87,6 +88,11 @@ impl Stager<'_> {
             }
         }
         self.is_split = !self.parts.is_empty();
+        if let (Some(position), &[(axis, part)]) = (positions::find(&self.group.exprs), &self.parts[..]) {
+            let within = positions::within_part(&mut self.group.exprs, axis, part, self.tile[axis]);
+            self.group.replace(&FxHashMap::from_iter([(position, within)]));
+        }
+        self.depths = self.group.exprs.depths();
         let stores = self.group.stores.clone();
         let is_row_store = |store: &Store| AxisSet::in_affine(&store.access.address).meets(self.row);
         let (row_stores, mut kept_stores): (Vec<Store>, Vec<Store>) = stores.iter().cloned().partition(is_row_store);
@@ -178,10 +184,16 @@ impl Stager<'_> {
             let siblings: Vec<&Store> = (partials.iter())
                 .filter(|it| exprs.reduction(it.value) == Some(&reduction) && exprs[it.value].operands == expr.operands)
                 .collect();
-            let operands: Operands = siblings.iter().map(|it| exprs.load(it.access.clone(), it.access.dtype)).collect();
-            let reduction = Reduction { axes: parts, ..reduction };
-            let value = exprs.add(Kind::Reduce { reduction, component }, &operands, expr.dtype);
-            results.push(Store { access: self.temporary(self.kept, partial.access.dtype), value });
+            let mut operands: Operands =
+                siblings.iter().map(|it| exprs.load(it.access.clone(), it.access.dtype)).collect();
+            if let ([_, position], &[(axis, part)]) = (&mut operands[..], &self.parts[..])
+                && exprs[*position].dtype == DType::I16
+            {
+                *position = positions::within_row(exprs, *position, part, self.tile[axis]);
+            }
+            let (reduction, dtype) = (Reduction { axes: parts, ..reduction }, exprs[operands[component]].dtype);
+            let value = exprs.add(Kind::Reduce { reduction, component }, &operands, dtype);
+            results.push(Store { access: self.temporary(self.kept, dtype), value });
         }
         self.nest(self.kept, parts, Vec::new(), results.clone());
         let merged = results.into_iter().zip(partials).map(|(result, it)| Store { value: it.value, ..result });
@@ -233,7 +245,9 @@ impl Stager<'_> {
 
     fn remember(&mut self, stores: &[Store]) {
         for store in stores {
-            let dtype = self.group.exprs[store.value].dtype;
+            // A position that was widened stays wide.
+            let dtype =
+                Some(self.group.exprs[store.value].dtype).filter(|it| it.is_float()).unwrap_or(store.access.dtype);
             self.known.insert(store.value, self.group.exprs.load(store.access.clone(), dtype));
         }
     }
