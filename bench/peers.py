@@ -26,6 +26,9 @@ from drawn_cases import draw  # noqa: E402
 from libraries import DTYPES, LIBRARIES, PEERS, reference  # noqa: E402
 from ops import RELATIVE_ERROR  # noqa: E402
 
+SECOND_ROUNDS = 5
+"""Of many random cases, noise alone puts some behind. So each of those is timed again, with every library."""
+
 
 def make_inputs(case: Case) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
@@ -74,31 +77,40 @@ def measure(library: str, case: Case, expected: np.ndarray, duration: float) -> 
     return row
 
 
-def work(library: str, cases: list[Case], folder: Path, duration: float) -> None:
+def work(library: str, cases: list[Case], indices: list[int], folder: Path, duration: float) -> None:
     with open(folder / f"{library}.jsonl", "a") as log:
-        for index, case in enumerate(cases):
+        for index in indices:
             try:
-                row = measure(library, case, np.load(folder / f"{index}.npy"), duration)
+                row = measure(library, cases[index], np.load(folder / f"{index}.npy"), duration)
             except Exception as error:
                 row = {"note": "-", "error": repr(error)[:300]}
             print(json.dumps({"case": index, **row}), file=log, flush=True)
 
 
+def time_cases(args: argparse.Namespace, indices: list[int], rounds: int, folder: str) -> dict[int, dict[str, dict]]:
+    """For each of these cases, each library's best row."""
+    results = {index: {library: {"note": "-"} for library in args.libraries} for index in indices}
+    for library in args.libraries * rounds:
+        print(f"timing {library} on {len(indices)} cases", file=sys.stderr)
+        log = Path(folder, f"{library}.jsonl")
+        log.write_text("")
+        command = [sys.executable, *sys.argv, "--worker", library, folder, *map(str, indices)]
+        subprocess.run(command, capture_output=True)
+        for row in map(json.loads, log.read_text().splitlines()):
+            rows = results[row.pop("case")]
+            if row.get("seconds", math.inf) <= rows[library].get("seconds", math.inf):
+                rows[library] = row
+    return results
+
+
 def run_all(args: argparse.Namespace, cases: list[Case]) -> list[dict[str, dict]]:
-    """For each case, each library's best row."""
-    results: list[dict[str, dict]] = [{library: {"note": "-"} for library in args.libraries} for _ in cases]
     with tempfile.TemporaryDirectory() as folder:
         for index, case in enumerate(cases):
             np.save(Path(folder, f"{index}.npy"), reference(case, make_inputs(case)))
-        for library in args.libraries * args.rounds:
-            print(f"timing {library}", file=sys.stderr)
-            subprocess.run([sys.executable, *sys.argv, "--worker", library, folder], capture_output=True)
-            log = Path(folder, f"{library}.jsonl")
-            for row in map(json.loads, log.read_text().splitlines() if log.exists() else []):
-                rows = results[row.pop("case")]
-                if row.get("seconds", math.inf) <= rows[library].get("seconds", math.inf):
-                    rows[library] = row
-    return results
+        results = time_cases(args, list(range(len(cases))), args.rounds, folder)
+        if args.draw and (behind := [index for index, rows in results.items() if speedup(rows, args.subject) < 1]):
+            results |= time_cases(args, behind, SECOND_ROUNDS, folder)
+    return list(results.values())
 
 
 def speedup(rows: dict[str, dict], subject: str) -> float:
@@ -107,17 +119,24 @@ def speedup(rows: dict[str, dict], subject: str) -> float:
     return min(times, default=math.nan) / rows.get(subject, {}).get("seconds", math.inf)
 
 
+def share_of_limit(rows: dict[str, dict]) -> float:
+    row = rows.get("lanefold", {})
+    return row.get("limit", math.nan) / row.get("seconds", math.nan)
+
+
 def report(args: argparse.Namespace, cases: list[Case], results: list[dict[str, dict]]) -> None:
-    columns = ["case (µs)", *args.libraries, "limit", f"best peer / {args.subject}"]
+    columns = ["case (µs)", *args.libraries, "limit", "share of limit", f"best peer / {args.subject}"]
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     table = list(zip(cases, results, strict=True))
     if args.draw:
-        table.sort(key=lambda entry: np.nan_to_num(speedup(entry[1], args.subject), nan=math.inf))
+        rank = share_of_limit if args.rank == "limit" else lambda rows: speedup(rows, args.subject)
+        table.sort(key=lambda entry: np.nan_to_num(rank(entry[1]), nan=math.inf))
     families: dict[str, list[float]] = {}
     for case, rows in table:
         ratio, limit = speedup(rows, args.subject), rows.get("lanefold", {}).get("limit", math.nan)
         cells = [f"{row['seconds'] * 1e6:.1f}" if "seconds" in row else row["note"] for row in rows.values()]
-        print("| " + " | ".join([case.name, *cells, f"{limit * 1e6:.1f}", f"{ratio:.2f}"]) + " |")
+        figures = [f"{limit * 1e6:.1f}", f"{share_of_limit(rows):.0%}", f"{ratio:.2f}"]
+        print("| " + " | ".join([case.name, *cells, *figures]) + " |")
         families.setdefault(case.family, []).extend([] if math.isnan(ratio) else [ratio])
     print()
     for family, ratios in families.items():
@@ -130,19 +149,22 @@ def main() -> None:
     parser.add_argument("--further", action="store_true", help="a second list, with other shapes, types and axes")
     parser.add_argument("--draw", type=int, metavar="N", help="N random cases, shown worst first")
     parser.add_argument("--seed", type=int, default=0, help="for --draw")
+    parser.add_argument("--rank", choices=["peer", "limit"], default="peer", help="what --draw's worst is measured by")
     parser.add_argument("--only", nargs="+", default=[""], help="families, or parts of case names")
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=[*PEERS, "lanefold"])
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, help="all; with --draw, NumPy and PyTorch")
     parser.add_argument("--subject", default="lanefold", choices=["lanefold", "lanefold-torch"])
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=0.25, help="how long each case is timed for")
     parser.add_argument("--json", type=Path, help="write every figure, first calls and errors too")
-    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    args.libraries = args.libraries or [*(["numpy", "torch"] if args.draw else PEERS), args.subject]
     cases = draw(args.draw, args.seed) if args.draw else FURTHER_CASES if args.further else CASES
     families = {case.family for case in CASES}
     cases = [c for c in cases if any(word == c.family if word in families else word in c.name for word in args.only)]
     if args.worker:
-        return work(args.worker[0], cases, Path(args.worker[1]), args.seconds)
+        library, folder, *indices = args.worker
+        return work(library, cases, list(map(int, indices)), Path(folder), args.seconds)
     results = run_all(args, cases)
     report(args, cases, results)
     if args.json:
