@@ -129,10 +129,14 @@ def speedup(row: dict) -> float:
     return min(peers, default=math.nan) / row["lanefold"].get("seconds", math.inf)
 
 
+def share(row: dict, copy_rate: float) -> float:
+    return row.get("bytes", 0) / row["lanefold"].get("seconds", math.inf) / copy_rate
+
+
 def print_row(row: dict, copy_rate: float) -> None:
     entries, own = [row.get(library, {"note": "skipped"}) for library in (*PEERS, "lanefold")], row["lanefold"]
     cells = [f"{entry['seconds'] * 1e6:.1f}" if "seconds" in entry else entry["note"] for entry in entries]
-    cells += [f"{speedup(row):.2f}", f"{row.get('bytes', 0) / own.get('seconds', math.inf) / copy_rate:.0%}"]
+    cells += [f"{speedup(row):.2f}", f"{share(row, copy_rate):.0%}"]
     cells += [f"{own.get(part, math.nan) * 1e3:.1f}" for part in ("first_call", "driver_compile")]
     print("| " + " | ".join([row["case"], *cells]) + " |", flush=True)
 
@@ -168,7 +172,8 @@ def main() -> int:
     for name in dict.fromkeys(row["family"] for row in rows):
         ratios = [ratio for row in rows if row["family"] == name and not math.isnan(ratio := speedup(row))]
         mean = statistics.geometric_mean(ratios) if ratios and all(ratios) else 0.0
-        print(f"{name}: geometric mean {mean:.2f}x, worst {min(ratios, default=0.0):.2f}x")
+        least = min(share(row, copy_rate) for row in rows if row["family"] == name)
+        print(f"{name}: geometric mean {mean:.2f}x, worst {min(ratios, default=0.0):.2f}x, least share {least:.0%}")
     if args.json:
         args.json.write_text(json.dumps({"copy_bytes_per_second": copy_rate, "cases": rows}, indent=1))
     return status or int(any("seconds" not in row["lanefold"] for row in rows))

@@ -25,6 +25,12 @@ pub struct Features {
 }
 
 impl Features {
+    /// A processor with vectors of this many bits, FMAs and f16 conversions, and no other optional operation.
+    pub const fn plain(vector_bits: u32) -> Self {
+        let (scale, dot_bf16, dot_u8_i8, dot_i16, gpu) = (false, false, false, false, false);
+        Self { vector_bits, fma: true, f16_convert: true, scale, dot_bf16, dot_u8_i8, dot_i16, gpu }
+    }
+
     /// Whether a back end with these features takes `op`.
     pub fn has(self, op: &Op) -> bool {
         match op {

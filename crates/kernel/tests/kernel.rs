@@ -2,16 +2,7 @@
 
 use lanefold_kernel::*;
 
-const FEATURES: Features = Features {
-    vector_bits: 256,
-    fma: true,
-    f16_convert: true,
-    scale: false,
-    dot_bf16: false,
-    dot_u8_i8: false,
-    dot_i16: false,
-    gpu: false,
-};
+const FEATURES: Features = Features::plain(256);
 const FLOATS: Type = Type::new(Elem::F32, 8);
 
 type Build = fn(&mut Builder, Address);

@@ -163,6 +163,15 @@ fn shards_have_the_vendors_sizes_and_slices_are_fewest() {
 }
 
 #[test]
+fn the_host_packs_only_what_no_plan_can_address() {
+    let shapes = [[8, 512], [8, 1024], [1024, 128], [7, 512]];
+    for (chip, [rows, length]) in CHIPS.into_iter().flat_map(|chip| shapes.map(|shape| (chip, shape))) {
+        let plan = report(&sum(DType::BF16, &[rows, length], 1), chip, "{}");
+        assert_eq!(plan.estimate.packing > 0.0, rows % 2 == 1, "{chip}: {:#?}", plan.lines());
+    }
+}
+
+#[test]
 fn the_longest_row_is_exactly_the_longest_that_fits() {
     for dtype in [DType::F32, DType::BF16] {
         let longest = report(&sum(dtype, &[8, 512], 1), "npu4", "{}").longest_row.unwrap();

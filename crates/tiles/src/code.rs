@@ -20,16 +20,7 @@ const COUNTING_CPU: Cpu = Cpu {
     dot_u8_i8: false,
     dot_i16: false,
 };
-const COUNTING_FEATURES: Features = Features {
-    vector_bits: 512,
-    fma: true,
-    f16_convert: true,
-    scale: false,
-    dot_bf16: false,
-    dot_u8_i8: false,
-    dot_i16: false,
-    gpu: false,
-};
+const COUNTING_FEATURES: Features = Features::plain(512);
 /// The most vectors in one trip, unless more are forced.
 const UNROLL: usize = 4;
 

@@ -9,6 +9,9 @@ use serde::Serialize;
 use crate::pattern::Pattern;
 use crate::{Chip, Workload};
 
+/// What it is assumed to cost to involve the host at all. So a plan that the DMA can run alone beats one as fast.
+const HOST_SECONDS: f64 = 10e-6;
+
 /// A model's time for a kernel, in seconds. Nothing in it is measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Estimate {
@@ -118,6 +121,7 @@ impl Demand {
         let links = seconds(self.link_cycles[0].max(self.link_cycles[1]));
         let transfer = links.max(self.dram_bytes / (rates.dram_mb_per_second as f64 * 1e6));
         let packing = self.packed_bytes / (rates.host_mb_per_second as f64 * 1e6);
+        let packing = if packing > 0.0 { HOST_SECONDS + packing } else { 0.0 };
         let starts = seconds(self.slices as f64 * rates.slice_cycles as f64);
         let seconds = compute + transfer - self.overlap * compute.min(transfer) + exchange + packing + starts;
         Estimate { seconds, compute, transfer, exchange, packing, calibrated: rates.calibrated.contains(&workload) }

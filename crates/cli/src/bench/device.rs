@@ -10,8 +10,8 @@ use lanefold::limits::Timing;
 
 /// The time of a launch, going round `count` sets of buffers.
 pub fn time(program: &Program, inputs: &[Tensor], count: usize, duration: Duration) -> Result<Timing> {
-    let (device, mut kept) = (Device::current()?, Vec::new());
-    let mut keep = |memory: lanefold::Result<Memory>| memory.map(|memory| (memory.address(), kept.push(memory)).0);
+    let (device, mut kept) = (Device::current()?, Vec::<Memory>::new());
+    let mut keep = |memory: lanefold::Result<Memory>| memory.map(|memory| kept.push_mut(memory).address());
     let mut sets = Vec::new();
     for _ in 0..count {
         let copies = inputs.iter().map(|input| keep(Memory::holding(device, 0, &input.bytes)).map(Input::Address));

@@ -44,7 +44,7 @@ pub enum Source {
 }
 
 impl Case {
-    /// A case whose outputs `build` makes. It is left out of the list if the builder refuses it.
+    /// A case whose outputs `build` makes.
     pub fn built(name: String, work: usize, build: impl Fn(&mut Builder) -> Result<Vec<NodeId>> + 'static) -> Self {
         Self { name, work, essential: false, forced: Forced::Nothing, source: Source::Built(Box::new(build)) }
     }

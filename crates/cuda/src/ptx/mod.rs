@@ -20,16 +20,7 @@ use self::facts::Facts;
 use self::registers::{Held, Text};
 
 /// What [`entry`] takes. A vector is as many as 16 lanes of any type.
-pub const FEATURES: Features = Features {
-    vector_bits: 1024,
-    fma: true,
-    f16_convert: true,
-    scale: false,
-    dot_bf16: false,
-    dot_u8_i8: false,
-    dot_i16: false,
-    gpu: true,
-};
+pub const FEATURES: Features = Features { gpu: true, ..Features::plain(1024) };
 
 /// What a module has ahead of its entries. Later cards run this version too.
 pub const HEADER: &str = ".version 7.1\n.target sm_80\n.address_size 64\n\n.extern .shared .align 16 .b8 scratch[];\n";

@@ -6,7 +6,7 @@ use num_integer::gcd;
 use super::reduce::MAX_PARTS;
 use super::vector::Work;
 use super::{Body, Digit, Gpu, Launch, Panel, Product, Tile, Walk};
-use crate::{AxisSet, Choices, Contraction, Group, Overrides, Setting, Store};
+use crate::{AxisSet, Choices, Contraction, ExprId, Group, Overrides, Setting, Store};
 
 /// The sides of a tile: the least, which is what one warp's `mma` covers, the usual, and the most that may be forced.
 const LEAST_SIDE: usize = 16;
@@ -93,18 +93,9 @@ pub(super) fn tile(
 
     let (widest, mut stage_bytes) = (forced.width_up_to(Gpu::ACCESS_BYTES)?.unwrap_or(usize::MAX), 0);
     let panels = [0, 1].map(|side| {
-        let value = if uses_mma { it.factors[side].narrow } else { it.factors[side].value };
-        let (work, sides) = (Work::new(group, [value], &[]), [axes[side], it.depth]);
-        let dtype = if uses_mma { narrow[side] } else { sum };
-        let (fast_side, lanes, axis) = direction(&work, sides, [tile[side], tile[2]], false);
-        let lanes = lanes.min(widest).min(Gpu::ACCESS_BYTES / size);
-        let is_plain = group.exprs.access(value).is_some_and(|it| it.dtype == dtype && it.stride(axis) == size as i64);
-        let lines = [tile[side], tile[2]][1 - fast_side];
-        // Sixteen bytes more put the rows that a warp reads together in different banks.
-        let pitch = ([tile[side], tile[2]][fast_side] * size).next_multiple_of(Gpu::ACCESS_BYTES) + Gpu::ACCESS_BYTES;
-        let tile = Tile { dtype, offset: stage_bytes, fast_side, pitch, lanes };
-        stage_bytes += pitch * lines;
-        Panel { value, tile, is_copied: is_plain && lanes * size >= 4 }
+        let (value, dtype) =
+            if uses_mma { (it.factors[side].narrow, narrow[side]) } else { (it.factors[side].value, sum) };
+        panel(group, (value, dtype), ([axes[side], it.depth], [tile[side], tile[2]]), widest, &mut stage_bytes)
     });
     let sums = Tile { dtype: sum, offset: 0, fast_side: 1, pitch: 0, lanes: 1 };
     let all_steps = extents[2].div_ceil(tile[2]);
@@ -150,6 +141,25 @@ pub(super) fn tile(
         sums,
     };
     Ok(Tiling { product, threads, parts })
+}
+
+/// The tiles of the factor `value`, as `dtype`, with these `extents` along its own axes and K. They lie at the `end` of
+/// a stage, which they move on.
+fn panel(
+    group: &Group,
+    (value, dtype): (ExprId, DType),
+    (sides, extents): ([AxisSet; 2], [usize; 2]),
+    widest: usize,
+    end: &mut usize,
+) -> Panel {
+    let (fast_side, lanes, axis) = direction(&Work::new(group, [value], &[]), sides, extents, false);
+    let (size, offset) = (dtype.bytes(), *end);
+    let lanes = lanes.min(widest).min(Gpu::ACCESS_BYTES / size);
+    let is_plain = group.exprs.access(value).is_some_and(|it| it.dtype == dtype && it.stride(axis) == size as i64);
+    // Sixteen bytes more put the rows that a warp reads together in different banks.
+    let pitch = (extents[fast_side] * size).next_multiple_of(Gpu::ACCESS_BYTES) + Gpu::ACCESS_BYTES;
+    *end += pitch * extents[1 - fast_side];
+    Panel { value, tile: Tile { dtype, offset, fast_side, pitch, lanes }, is_copied: is_plain && lanes * size >= 4 }
 }
 
 /// The forced tile as M, N and K, within the `least` and the `whole` extents. It may be given so, or over all axes.

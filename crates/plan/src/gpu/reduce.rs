@@ -159,25 +159,30 @@ impl Rows {
         let may_split = it.residence == Residence::Memory && !is_serial;
         it.parts = forced_parts.unwrap_or(if may_split && useful >= 4 { useful } else { 1 });
         it.deviations = self.passes.deviations(group).filter(|_| it.parts > 1 && forced.vector_width.is_none());
-        if it.deviations.is_some() && forced_parts.is_none() {
-            // Parts so short that they stay in registers are read once for both passes.
-            let steps =
-                (RESIDENT_REGISTERS / 2 / width.lanes.max(2) / self.passes.live_words(group, self.row).max(1)).max(1);
-            let parts = units.div_ceil(it.row_threads * steps);
-            if parts <= MAX_PARTS && steps * width.lanes * work.cost() <= RESIDENT_COST {
-                (it.parts, it.residence) = (parts.max(2), Residence::Registers);
-            }
+        if it.deviations.is_some()
+            && forced_parts.is_none()
+            && let Some(parts) = self.resident_parts(&work, &it)
+        {
+            (it.parts, it.residence) = (parts, Residence::Registers);
         }
+        self.note(group, &it, forced, choices);
+        Ok(it)
+    }
+
+    /// The number of parts that are each so short that they stay in registers, and are read once for both passes.
+    fn resident_parts(&self, work: &Work<'_>, it: &Arrangement) -> Option<usize> {
+        let (lanes, words) = (it.width.lanes, self.passes.live_words(work.group, self.row).max(1));
+        let steps = (RESIDENT_REGISTERS / 2 / lanes.max(2) / words).max(1);
+        let parts = it.row.units().div_ceil(it.row_threads * steps);
+        (parts <= MAX_PARTS && steps * lanes * work.cost() <= RESIDENT_COST).then_some(parts.max(2))
+    }
+
+    fn note(&self, group: &Group, it: &Arrangement, forced: &Overrides, choices: &mut Choices) {
         if group.anchor != Anchor::Fold {
             let reason =
                 if it.parts > 1 { "there are too few results to fill the device" } else { "a block takes whole rows" };
             choices.note(forced, "split", Setting::Count(it.parts), reason);
         }
-        self.note(&it, forced, choices);
-        Ok(it)
-    }
-
-    fn note(&self, it: &Arrangement, forced: &Overrides, choices: &mut Choices) {
         let has_outer_rows = it.row.digits.len() > 1 && !it.kept.digits.is_empty();
         let (layout, reason) = match it.is_inner {
             true if has_outer_rows => ("3-d", "rows are adjacent in memory, in several runs"),

@@ -55,22 +55,17 @@ struct Region<'a> {
     size: usize,
     bytes: Bytes<'a>,
     written: Option<&'a mut [bool]>,
+    history: History,
+}
+
+/// For each byte, the accesses that a later one may race with.
+#[derive(Default)]
+struct History {
     last_write: Shadow<Stamp>,
     reads: Shadow<[Stamp; 2]>,
 }
 
-impl<'a> Region<'a> {
-    fn new(
-        name: String,
-        space: Space,
-        base: u64,
-        size: usize,
-        bytes: Bytes<'a>,
-        written: Option<&'a mut [bool]>,
-    ) -> Self {
-        Self { name, space, base, size, bytes, written, last_write: Shadow::default(), reads: Shadow::default() }
-    }
-
+impl Region<'_> {
     fn can_race(&self) -> bool {
         matches!(self.bytes, Bytes::Writable(_)) && self.space != Space::Local
     }
@@ -99,7 +94,7 @@ impl<'a> Region<'a> {
     }
 
     fn check_last_write(&self, place: Place, stamp: Stamp, ordering: &Ordering) -> Checked {
-        let writes = self.last_write.get(self.shadow_range(place));
+        let writes = self.history.last_write.get(self.shadow_range(place));
         writes.iter().try_for_each(|&write| self.check_against(write, "written", place, stamp, ordering))
     }
 
@@ -136,15 +131,17 @@ impl<'a> Memory<'a> {
             let size = if *space == Space::Local { bytes.len() / threads } else { bytes.len() };
             let is_constant = matches!(space, Space::Const | Space::Param);
             let bytes = if is_constant { Bytes::ReadOnly(bytes) } else { Bytes::Writable(bytes) };
-            Region::new(format!("`{name}`"), *space, space.window() + address, size, bytes, written.as_deref_mut())
+            let (name, base, written) = (format!("`{name}`"), space.window() + address, written.as_deref_mut());
+            Region { name, space: *space, base, size, bytes, written, history: History::default() }
         });
         let allocations = allocations.iter_mut().enumerate().map(|(index, Allocation { bytes, written })| {
             let (size, bytes) = match bytes {
                 Bytes::ReadOnly(bytes) => (bytes.len(), Bytes::ReadOnly(bytes)),
                 Bytes::Writable(bytes) => (bytes.len(), Bytes::Writable(bytes)),
             };
-            let name = format!("allocation {index}");
-            Region::new(name, Space::Global, Allocation::address(index), size, bytes, written.as_deref_mut())
+            let (name, base, written) =
+                (format!("allocation {index}"), Allocation::address(index), written.as_deref_mut());
+            Region { name, space: Space::Global, base, size, bytes, written, history: History::default() }
         });
         Self { regions: variables.chain(allocations).collect(), variables: kernel.variables.len() }
     }
@@ -152,7 +149,7 @@ impl<'a> Memory<'a> {
     pub fn start_block(&mut self) {
         for region in self.regions.iter_mut().filter(|region| matches!(region.space, Space::Shared | Space::Local)) {
             region.written.iter_mut().for_each(|written| written.fill(false));
-            (region.last_write, region.reads) = Default::default();
+            (region.history.last_write, region.history.reads) = Default::default();
         }
     }
 
@@ -208,7 +205,7 @@ impl<'a> Memory<'a> {
         if region.can_race() {
             region.check_last_write(place, stamp, ordering)?;
             let range = region.shadow_range(place);
-            region.reads.get_mut(range).iter_mut().for_each(|reads| ordering.remember_read(reads, stamp));
+            region.history.reads.get_mut(range).iter_mut().for_each(|reads| ordering.remember_read(reads, stamp));
         }
         data.copy_from_slice(region.contents(place)?);
         Ok(())
@@ -233,10 +230,10 @@ impl<'a> Memory<'a> {
         }
         if region.can_race() {
             region.check_last_write(place, stamp, ordering)?;
-            let reads = region.reads.get(region.shadow_range(place)).as_flattened();
+            let reads = region.history.reads.get(region.shadow_range(place)).as_flattened();
             reads.iter().try_for_each(|&read| region.check_against(read, "read", place, stamp, ordering))?;
             let range = region.shadow_range(place);
-            region.last_write.get_mut(range).fill(stamp);
+            region.history.last_write.get_mut(range).fill(stamp);
         }
         Ok(())
     }
@@ -245,7 +242,7 @@ impl<'a> Memory<'a> {
     pub fn deliver(&mut self, place: Place, stamp: Stamp, data: &[u8]) {
         let region = &mut self.regions[place.region];
         let range = region.shadow_range(place);
-        region.last_write.get_mut(range).fill(stamp);
+        region.history.last_write.get_mut(range).fill(stamp);
         region.fill(place, data);
     }
 }

@@ -108,11 +108,8 @@ impl Canvas {
 
         let Some(all) = kernel.source_rows else { return };
         let sources = end(|share| share.sources.as_ref().map_or(0, |rows| rows.end));
-        self.heading(
-            350.0,
-            "Input shards; halos (pale) of column 0",
-            &format!("{sources} x {columns} of {all} x {}", kernel.table[1]),
-        );
+        self.heading(350.0, "Input shards", &format!("{sources} x {columns} of {all} x {}", kernel.table[1]));
+        self.heading(486.0, "Halos (pale)", "");
         self.rectangle([350.0, 130.0], [TOP, PANEL], IDLE);
         let [down, across, _] = kernel.grid;
         for (core, share) in kernel.shares.iter().enumerate() {
