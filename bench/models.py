@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -80,15 +81,21 @@ def seconds(run, model):
     return time.perf_counter() - start
 
 
-def steady(name, dtype, batch, backends, budget):
-    """The seconds for one run on each back end."""
+def warmed_up(name, dtype, batch, backends):
+    """The function that runs a case, and its model on each back end, compiled and checked."""
     torch._dynamo.reset()
     model, run = load(name, dtype, batch)
     expected = run(model)
     models = {backend: compiled(model, backend) for backend in backends}
-    for model in models.values():
-        check(run(model), expected)
-    best, end = dict.fromkeys(backends, math.inf), time.perf_counter() + budget
+    for each in models.values():
+        if each is not model:
+            check(run(each), expected)
+    return run, models
+
+
+def steady(run, models, budget):
+    """The seconds for one run on each back end."""
+    best, end = dict.fromkeys(models, math.inf), time.perf_counter() + budget
     while time.perf_counter() < end:
         for backend, model in models.items():
             best[backend] = min(best[backend], seconds(run, model))
@@ -137,13 +144,13 @@ def main():
     for case in itertools.product(arguments.models, arguments.dtypes, arguments.batches):
         if arguments.first_run:
             return first_run(*case, arguments.first_run)
-        times = cold(*case, backends) if arguments.cold else steady(*case, backends, arguments.seconds)
+        times = cold(*case, backends) if arguments.cold else steady(*warmed_up(*case, backends), arguments.seconds)
         for peer in peers:
             ratios[peer].append(times[peer] / times[subject])
         others = "".join(f", {peer} {times[peer] * 1e3:.1f} ms ({ratios[peer][-1]:.2f}x)" for peer in peers)
         print(*case, f"{subject} {times[subject] * 1e3:.1f} ms{others}", flush=True)
     for peer, values in ratios.items():
-        print(f"over {peer}: geometric mean {math.prod(values) ** (1 / len(values)):.2f}x, least {min(values):.2f}x")
+        print(f"over {peer}: geometric mean {statistics.geometric_mean(values):.2f}x, least {min(values):.2f}x")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils._pytree import tree_leaves  # noqa: E402
 
 from lanefold._dynamo import backend  # noqa: E402
-from lanefold._dynamo.lowerings import TABLE  # noqa: E402
+from lanefold._dynamo.lowerings import TABLE, attention  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 CONVOLUTION = "aten.convolution.default"
@@ -252,8 +252,8 @@ CAUSAL = {"src_mask": nn.Transformer.generate_square_subsequent_mask(7)}
     [
         (Block, [randn(2, 4, 9, 9)], {}, {}, {CONVOLUTION}),
         (Block, [randn(2, 4, 9, 9)], {}, {"freeze": True}, {CONVOLUTION}),
-        (encoder, [randn(2, 7, 16)], PADDING, {}, {ATTENTION}),
-        (lambda: encoder(norm_first=True, activation="gelu"), [randn(2, 7, 16)], CAUSAL, {}, {ATTENTION}),
+        (encoder, [randn(2, 7, 16)], PADDING, {}, set()),
+        (lambda: encoder(norm_first=True, activation="gelu"), [randn(2, 7, 16)], CAUSAL, {}, set()),
         (lambda: nn.MultiheadAttention(16, 2, batch_first=True), [randn(2, 7, 16)] * 3, {}, {}, set()),
     ],
 )
@@ -271,12 +271,54 @@ def test_inference(make, args, kwargs, options, fallbacks, log):
         ((1, 128, 7, 7), 3, {"padding": 1}, torch.float32),
         ((2, 96, 9, 12), (3, 4), {"stride": (2, 3), "padding": (0, 2), "dilation": (2, 1)}, torch.float32),
         ((1, 1024, 5, 4), 1, {"stride": 2, "bias": False}, torch.bfloat16),
+        ((3, 5, 11, 13), 1, {"padding": 1}, torch.float32),
+        ((3, 7, 25, 38), (2, 3), {"stride": (2, 4)}, torch.float64),
+        ((2, 3, 67, 70), 7, {"stride": 2, "padding": 3}, torch.float32),
+        ((2, 3, 37, 35), 3, {"padding": (2, 1), "dilation": (2, 1)}, torch.bfloat16),
     ],
 )
 @torch.no_grad()
-def test_a_small_image_with_many_weights_is_a_product(shape, kernel, geometry, dtype):
+def test_convolutions_that_are_products(shape, kernel, geometry, dtype):
     layer, x = nn.Conv2d(shape[1], 128, kernel, **geometry).to(dtype), randn(*shape).to(dtype)
-    assert_same(compiled(layer)(x), layer(x), 1e-4 if dtype == torch.float32 else 2e-2)
+    assert_same(compiled(layer)(x), layer(x), 2e-2 if dtype == torch.bfloat16 else 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("key_heads", "options", "dtype", "max_scores"),
+    [
+        (6, {}, torch.float32, attention.MAX_SCORES),
+        (2, {"is_causal": True, "scale": 0.7}, torch.float64, 50),
+        (3, {"attn_mask": torch.arange(9) < torch.arange(7)[:, None]}, torch.float32, 100),
+        (1, {"attn_mask": randn(1, 6, 1, 9).bfloat16()}, torch.bfloat16, 200),
+    ],
+)
+def test_attention(key_heads, options, dtype, max_scores, log, monkeypatch):
+    # A symbolic graph can meet larger shapes than those for which Lanefold was chosen.
+    monkeypatch.setattr(attention, "MAX_SCORES", max_scores)
+    monkeypatch.setitem(TABLE, ATTENTION, TABLE[ATTENTION]._replace(obstacle=None))
+    function = lambda *args: F.scaled_dot_product_attention(*args, enable_gqa=True, **options)
+    shapes = [(2, 7, 6, 8), (2, 9, key_heads, 8), (2, 9, key_heads, 8)]
+    args = [torch.randn(shape, dtype=dtype).transpose(1, 2).requires_grad_() for shape in shapes]
+    results = [each(*args) for each in (compiled(function, strict=False), function)]
+    gradients = [torch.autograd.grad(result.sum(), args) for result in results]
+    assert_same(*zip(results, gradients, strict=True), 5e-2 if dtype == torch.bfloat16 else 1e-5)
+    assert log.fallbacks == {ATTENTION.replace("cpu", "cpu_backward")}
+
+
+@torch.no_grad()
+def test_a_growing_cache_plans_no_layer_again(log):
+    before, after = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def step(x, cache):
+        cache = torch.cat([cache, x := before(x)], 2)
+        return after(F.scaled_dot_product_attention(x, cache, cache)), cache
+
+    ours, x, cache = compiled(step), randn(2, 3, 1, 8), randn(2, 3, 4, 8)
+    for _ in range(5):
+        planned = len(log.plans)
+        assert_same(ours(x, cache), expected := step(x, cache))
+        cache = expected[1]
+    assert [plan.count(": contraction") for plan in log.plans[planned:]] == [2]
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -388,13 +430,11 @@ def test_a_sample_of_opinfo():
 
 @pytest.mark.skipif("LANEFOLD_MODELS" not in os.environ, reason="LANEFOLD_MODELS=1 downloads pretrained models")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize(
-    ("name", "fallback"), {"minilm": ATTENTION, "distilgpt2": ATTENTION, "resnet18": CONVOLUTION}.items()
-)
+@pytest.mark.parametrize(("name", "fallbacks"), [("minilm", set()), ("distilgpt2", set()), ("resnet18", {CONVOLUTION})])
 @torch.no_grad()
-def test_pretrained_models(name, fallback, dtype, log):
+def test_pretrained_models(name, fallbacks, dtype, log):
     import models
 
     model, run = models.load(name, dtype, 2)
     models.check(run(torch.compile(model, backend=backend)), run(model))
-    assert log.fallbacks == {fallback}
+    assert log.fallbacks == fallbacks

@@ -188,7 +188,7 @@ def _function(name: str, function: Callable[..., Any], modules: tuple[str, ...] 
             setattr(TensorTracer, method, body)
 
 
-def _common_type(*operands: Any) -> Any:
+def common_type(*operands: Any) -> Any:
     """PyTorch's promotion, in which a tensor of rank zero counts for less than one with axes."""
 
     def hollow(value: Any) -> Any:
@@ -206,7 +206,7 @@ def _elementwise(name: str, *operands: Any) -> Any:
     """NumPy's ufunc `name`, with PyTorch's types."""
     if name == "matmul":
         return _matmul(*operands)
-    dtype = _common_type(*operands)
+    dtype = common_type(*operands)
     if not dtype.is_floating_point:
         if name in _FLOAT_FUNCTIONS.values() or name == "divide":
             dtype = _setting(torch.get_default_dtype)
@@ -286,7 +286,7 @@ def _spread(name: str) -> Callable[..., Any]:
 
 
 def _where(condition: Any, input: Any, other: Any) -> Any:
-    dtype = _common_type(input, other)
+    dtype = common_type(input, other)
     return ops.where(condition, ops.copy(input, dtype), ops.copy(other, dtype))
 
 

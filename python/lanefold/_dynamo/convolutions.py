@@ -4,7 +4,6 @@ Images become channels-last, and stay so until something other than a region cou
 processor has no 16-bit convolution, the operands are widened. The copies that this adds fuse with their neighbours.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch.fx import Node
 
 from lanefold._dynamo.freezing import is_weight
 from lanefold._dynamo.lowerings import Role
-from lanefold._dynamo.metadata import Placement, estimate, tensors_of, value_of
+from lanefold._dynamo.metadata import Placement, estimate, tensors_of, value_of, working_type
 from lanefold._dynamo.support import tensor_obstacle
 
 aten, mkldnn = torch.ops.aten, torch.ops.mkldnn
@@ -42,12 +41,6 @@ def _can_pack(convolution: Node) -> bool:
     return is_weight(weight) and not is_transposed and value_of(weight).dtype != torch.float64
 
 
-@functools.cache
-def _working_type(dtype: Any) -> Any:
-    is_native = {torch.bfloat16: "_is_mkldnn_bf16_supported", torch.float16: "_is_mkldnn_fp16_supported"}.get(dtype)
-    return dtype if is_native is None or (torch._C._has_mkldnn and getattr(mkldnn, is_native)()) else torch.float32
-
-
 def _channels_last(tensor: Any, dtype: Any) -> Any:
     """A fake tensor like `tensor`, in this type, and with the channels innermost if it is an image."""
     layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
@@ -71,7 +64,7 @@ class _Layouts:
 
     def convolve(self, node: Node) -> None:
         """Lays out the operands and results of a convolution, or of its gradients."""
-        dtype = _working_type(value_of(node.all_input_nodes[0]).dtype)
+        dtype = working_type(value_of(node.all_input_nodes[0]).dtype)
         is_forward = node.target is aten.convolution.default
         with self._graph.inserting_before(node):
             if self._packs and is_forward and _can_pack(node):
@@ -96,8 +89,8 @@ class _Layouts:
         node.target, node.args = mkldnn._convolution_pointwise.default, (x, packed, bias, *geometry, "none", [], None)
 
     def propagate(self, node: Node) -> None:
-        """Keeps the result of `node`, which is Lanefold's, channels-last if it comes from such an image."""
-        if not self._near.isdisjoint(node.all_input_nodes):
+        """Keeps the result of `node`, which is Lanefold's, channels-last if it comes from a convolution."""
+        if node.target is aten.convolution.default or not self._near.isdisjoint(node.all_input_nodes):
             if not isinstance(value_of(node), torch.Tensor):
                 self._near.add(node)
             else:

@@ -1,5 +1,6 @@
 """What the fake tensors on a graph's nodes say. Nothing here adds a guard on a symbolic size."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,9 +39,25 @@ def bytes_of(node: Node) -> int:
     return sum(math.prod(map(estimate, tensor.shape)) * tensor.element_size() for tensor in tensors_of(node))
 
 
+def symbols_of(node: Node) -> set[Any]:
+    """The symbolic sizes on which the shapes and the integers of `node` and of its operands depend."""
+    nodes = [node, *node.all_input_nodes]
+    sizes = [*map(value_of, nodes), *(size for each in nodes for tensor in tensors_of(each) for size in tensor.shape)]
+    return {symbol for size in sizes if isinstance(size, torch.SymInt) for symbol in size.node.expr.free_symbols}
+
+
 def type_name(tensor: Any) -> str:
     """Lanefold's name for the type of a tensor's elements."""
     return str(tensor.dtype).removeprefix("torch.")
+
+
+@functools.cache
+def working_type(dtype: Any) -> Any:
+    """`dtype`, or `float32` for a 16-bit float that PyTorch's kernels would have to emulate on this processor."""
+    is_native = {torch.bfloat16: "_is_mkldnn_bf16_supported", torch.float16: "_is_mkldnn_fp16_supported"}.get(dtype)
+    if is_native is None or (torch._C._has_mkldnn and getattr(torch.ops.mkldnn, is_native)()):
+        return dtype
+    return torch.float32
 
 
 class Placement(NamedTuple):

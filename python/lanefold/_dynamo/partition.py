@@ -11,12 +11,13 @@ graph's results. So only whole tensors pass between the two, and what aliases in
 import operator
 from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch.fx import Node
 
 from lanefold._dynamo.lowerings import Role
-from lanefold._dynamo.metadata import bytes_of
+from lanefold._dynamo.metadata import bytes_of, symbols_of
 
 MAX_REGION_BYTES = 256 << 20
 """A region's inputs and results are all alive at once, so one that has this much ends before its next product."""
@@ -30,11 +31,23 @@ class Region:
     nodes: dict[Node, None] = field(default_factory=dict)
     outputs: dict[Node, None] = field(default_factory=dict)
     roles: set[Role] = field(default_factory=set)
+    symbols: set[Any] = field(default_factory=set)
+    """The symbolic sizes for each value of which it is compiled again."""
     bytes: int = 0
     """Of its inputs and its products."""
 
     def __contains__(self, node: Node) -> bool:
         return node in self.nodes or node in self.inputs
+
+    def admits(self, role: Role, symbols: set[Any]) -> bool:
+        """Whether a node with this role and these symbolic sizes may join."""
+        # A run that fails on an index is repeated in PyTorch, so it must have written nothing.
+        if Role.ATTENTION in self.roles or {Role.LOOKUP, Role.WRITE} <= {role, *self.roles}:
+            return False
+        # Products take the longest to plan, so none is planned again for a size that it does not depend on.
+        if Role.CONTRACTION in self.roles and not symbols <= self.symbols:
+            return False
+        return role is not Role.CONTRACTION or (self.symbols <= symbols and self.bytes <= MAX_REGION_BYTES)
 
 
 def partition(graph: torch.fx.Graph, roles: dict[Node, Role], apart: Container[Node]) -> list[Region | Node]:
@@ -74,11 +87,10 @@ class _Partitioner:
                 self.steps.append(self._apart)
             region = self._apart
         else:
-            # A run that fails on an index is repeated in PyTorch, so it must have written nothing.
-            is_mixed = {Role.LOOKUP, Role.WRITE} <= {role, *self._open.roles}
-            if is_mixed or (role is Role.CONTRACTION and self._open.bytes > MAX_REGION_BYTES):
+            if not self._open.admits(role, symbols := symbols_of(node)):
                 self._close()
             region = self._open
+            region.symbols |= symbols
         for source in node.all_input_nodes:
             base, views = self._trace_back(source, region)
             self._supply(base, region)

@@ -1,70 +1,10 @@
-"""Matrix products, convolution, normalisation and pooling."""
+"""Normalisation and pooling."""
 
 from collections.abc import Callable
 from typing import Any
 
-from lanefold._dynamo.lowerings.table import (
-    Result,
-    Role,
-    add,
-    apply,
-    is_constant,
-    lowers,
-    multiply,
-    scaled,
-    subtract,
-    wide,
-)
-from lanefold._dynamo.metadata import estimate
+from lanefold._dynamo.lowerings.table import Result, add, apply, lowers, multiply, subtract, wide
 from lanefold._native import ops, views
-
-LARGE_GPU_PRODUCT = 1 << 26
-"""The multiplications from which a product of matrices on a GPU goes to cuBLAS."""
-MANY_WEIGHTS = 1 << 17
-"""The weights from which a convolution of a small image is a product of matrices."""
-
-
-def _is_large_on_gpu(*tensors: Any, **factors: Any) -> str | None:
-    left, right = tensors[-2:]
-    if left.is_cuda and right.ndim > 1 and estimate(left.numel()) * estimate(right.shape[-1]) >= LARGE_GPU_PRODUCT:
-        return "a large product on a GPU"
-    return None
-
-
-@lowers("mm bmm mv dot vdot _int_mm", Role.CONTRACTION, _is_large_on_gpu)
-def _product(out: Result, left: Any, right: Any) -> Any:
-    return ops.matmul(left, right, out.dtype)
-
-
-@lowers("addmm baddbmm addmv", Role.CONTRACTION, _is_large_on_gpu)
-def _biased_product(out: Result, bias: Any, left: Any, right: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    product = scaled(wide(_product(out, left, right), out.dtype), alpha)
-    return product if is_constant(beta, 0) else add(product, scaled(wide(bias, out.dtype), beta))
-
-
-def _is_faster_in_torch(x: Any, weight: Any, bias: Any, *geometry: Any) -> str | None:
-    """PyTorch copies the weights on every call, which costs more than the sums where there are few positions."""
-    stride, _, _, is_transposed, _, groups = geometry
-    is_static = all(type(size) is int for size in (*x.shape, *weight.shape))
-    if is_static and x.is_cpu and x.ndim == 4 and x.is_floating_point() and groups == 1 and not is_transposed:
-        positions = x.numel() // max(x.shape[1] * stride[0] * stride[-1], 1)
-        if 0 < positions <= weight.shape[0] and weight.numel() >= MANY_WEIGHTS:
-            return None
-    return "PyTorch is faster"
-
-
-@lowers("convolution", Role.CONTRACTION, _is_faster_in_torch)
-def _convolution(out: Result, x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, *_: Any) -> Any:
-    """The product of every patch of the image with the weights, which are read where they are."""
-    patches = ops.pad(x, [[0, 0], [0, 0], [padding[0]] * 2, [padding[-1]] * 2], "constant", 0)
-    for axis, step in ((2, dilation[0]), (3, dilation[-1])):
-        patches = views.windows(patches, axis, (weight.shape[axis] - 1) * step + 1)
-    steps = (stride[0], stride[-1], dilation[0], dilation[-1])
-    patches = views.index(patches, (..., *(slice(None, None, step) for step in steps)))
-    patches = views.moveaxis(patches, 1, 3)
-    weights = views.matrix_transpose(views.reshape(weight, [weight.shape[0], -1]))
-    product = wide(_product(out, views.reshape(patches, [-1, weights.shape[0]]), weights), out.dtype)
-    return views.moveaxis(views.reshape(_affine(product, None, bias), [*patches.shape[:3], -1]), 3, 1)
 
 
 def _standardised(x: Any, axes: list[int], eps: float) -> tuple[Any, Any, Any]:

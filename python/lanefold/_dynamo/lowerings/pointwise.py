@@ -17,9 +17,10 @@ from lanefold._dynamo.lowerings.table import (
     scaled,
     subtract,
     wide,
+    wide_type,
 )
 from lanefold._native import Array, ops, views
-from lanefold._torch import _common_type
+from lanefold._torch import common_type
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atan2 atanh cos cosh deg2rad erf erfc exp exp2 expm1 fmax fmin hypot log log10"
@@ -53,7 +54,7 @@ def _converting(name: str, convert: Callable[[Any, str], Any]) -> Callable[..., 
 
 def _comparison(name: str) -> Callable[..., Any]:
     def compare(out: Result, x: Any, y: Any) -> Any:
-        dtype = _common_type(x, y)
+        dtype = common_type(x, y)
         return apply(name, cast(x, dtype), cast(y, dtype))
 
     return compare
@@ -105,7 +106,7 @@ def _rounded_quotient(out: Result, x: Any, y: Any, *, rounding_mode: str | None 
     if rounding_mode == "floor":
         return apply("floor_divide", x, y)
     if out.is_float:
-        return apply("trunc", cast(divide(x, y), "float64" if out.dtype == "float64" else "float32"))
+        return apply("trunc", cast(divide(x, y), wide_type(out.dtype)))
     return apply("floor_divide", subtract(x, apply("fmod", x, y)), y)
 
 
@@ -129,7 +130,7 @@ def _sign(out: Result, x: Any) -> Any:
 
 @lowers("round.decimals")
 def _round(out: Result, x: Any, *, decimals: int) -> Any:
-    return ops.round_to(cast(x, "float64" if out.dtype == "float64" else "float32"), decimals)
+    return ops.round_to(cast(x, wide_type(out.dtype)), decimals)
 
 
 @lowers("clamp.default,Tensor", Role.POINTWISE)

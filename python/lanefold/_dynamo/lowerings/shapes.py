@@ -10,7 +10,7 @@ from lanefold._native import ops, views
 
 def along(x: Any, dim: int, item: Any) -> Any:
     """`x`, subscripted with `item` on one axis."""
-    return views.index(x, (slice(None),) * (dim % x.ndim) + (item,))
+    return views.index(x, (slice(None),) * (dim % x.ndim) + (item, ...))
 
 
 @lowers("alias detach lift_fresh", Role.VIEW)
@@ -51,7 +51,7 @@ def _squeeze(out: Result, x: Any, dim: Any = None) -> Any:
 
 @lowers("select.int", Role.VIEW)
 def _select(out: Result, x: Any, dim: int, index: int) -> Any:
-    return views.index(x, (slice(None),) * (dim % x.ndim) + (index, ...))
+    return along(x, dim, index)
 
 
 @lowers("slice.Tensor", Role.VIEW)
@@ -133,9 +133,8 @@ for _name in ("tril", "triu"):
 
 def _pad(mode: str) -> Callable[..., Any]:
     def pad(out: Result, x: Any, padding: Any, value: Any = 0) -> Any:
-        widths = [[0, 0]] * (x.ndim - len(padding) // 2) + [padding[at : at + 2] for at in range(0, len(padding), 2)][
-            ::-1
-        ]
+        last_first = [padding[at : at + 2] for at in range(0, len(padding), 2)]
+        widths = [[0, 0]] * (x.ndim - len(last_first)) + last_first[::-1]
         padded = ops.pad(x, [[max(width, 0) for width in pair] for pair in widths], mode, cast(value, out.dtype))
         # A negative width cuts.
         return views.index(padded, (*(slice(max(-start, 0), min(end, 0) or None) for start, end in widths), ...))

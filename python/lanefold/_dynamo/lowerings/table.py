@@ -33,6 +33,8 @@ class Role(enum.Enum):
     POINTWISE = enum.auto()
     """A number among its first two arguments is an operand, which may change without a new trace."""
     CONTRACTION = enum.auto()
+    ATTENTION = enum.auto()
+    """Products after which a region ends, so that a model's equal layers are equal regions."""
     LOOKUP = enum.auto()
     """A run fails if an index is out of range."""
     VIEW = enum.auto()
@@ -76,9 +78,14 @@ def cast(x: Any, dtype: str) -> Any:
     return ops.copy(ops.copy(x) if type(x) is int else x, dtype)
 
 
+def wide_type(dtype: str) -> str:
+    """The type in which arithmetic on `dtype` is done."""
+    return "float32" if dtype in _HALVES else dtype
+
+
 def wide(x: Any, dtype: str) -> Any:
-    """`x` in the type in which arithmetic on `dtype` is done. A 16-bit float is not rounded on the way."""
-    dtype = "float32" if dtype in _HALVES else dtype
+    """`x` in the wide type of `dtype`. A 16-bit float is not rounded on the way."""
+    dtype = wide_type(dtype)
     if not isinstance(x, Array):
         return cast(x, dtype)
     if x._type == dtype:
