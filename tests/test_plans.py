@@ -40,6 +40,13 @@ def rotary_embedding(x, cos, sin):
     return x * cos + np.concatenate([-second, first], -1) * sin
 
 
+def rotary_embedding_by_assignment(x, cos, sin):
+    rotated, even, odd = np.empty_like(x), x[:, ::2], x[:, 1::2]
+    rotated[:, ::2] = even * cos - odd * sin
+    rotated[:, 1::2] = even * sin + odd * cos
+    return rotated
+
+
 def quantise(x):
     scale = np.abs(x).max(-1, keepdims=True) / 127
     return np.clip(np.round(x / scale), -127, 127).astype(np.int8), scale
@@ -61,6 +68,7 @@ ONE_KERNEL = {
     cross_entropy: [X, integers(64, low=0, high=256)],
     batch_norm_statistics: [IMAGES],
     rotary_embedding: [X, np.cos(W), np.sin(W)],
+    rotary_embedding_by_assignment: [X, np.cos(W[::2]), np.sin(W[::2])],
     quantise: [X],
     scale_relu_pool: [IMAGES, W[:8, None, None], W[8:16, None, None]],
     linear_gelu: [X, X[:48], W[:48]],

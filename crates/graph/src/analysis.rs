@@ -79,8 +79,7 @@ impl Placements {
             (Op::Splat(_), _) => Some(smallvec![0; rank]),
             (&Op::Iota(along), _) => Some((0..rank).map(|axis| (axis == along).into()).collect()),
             (Op::View(map), &[source]) => {
-                let mut address = Affine::default();
-                map.iter().zip(&self.strides[source]).for_each(|(index, &stride)| address.add_scaled(index, stride));
+                let address = Affine::address(map, &self.strides[source]);
                 Some((0..rank).map(|axis| address.coefficient(axis)).collect())
             }
             (Op::Reshape, &[source]) => reshaped_strides(&graph[source].shape, &self.strides[source], &node.shape),

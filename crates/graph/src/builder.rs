@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
 use crate::error::{ensure, error};
@@ -25,6 +26,8 @@ use crate::{
 pub struct Builder {
     graph: Graph,
     known: FxHashMap<Node, NodeId>,
+    /// The nodes that are an operand, other than as the base of an update.
+    read: EntitySet<NodeId>,
 }
 
 impl std::ops::Index<NodeId> for Builder {
@@ -197,6 +200,11 @@ impl Builder {
         self.simplify(node)
     }
 
+    /// Whether any node so far does more with `node` than update it.
+    pub(crate) fn is_read(&self, node: NodeId) -> bool {
+        self.read.contains(node)
+    }
+
     /// The id of a node that is already checked and simplified.
     pub(crate) fn intern(&mut self, node: Node) -> Result<NodeId> {
         let nodes = &mut self.graph.nodes;
@@ -206,6 +214,7 @@ impl Builder {
             "{}: the graph is past the limit of {MAX_NODES} operations",
             node.op.name()
         );
+        self.read.extend(node.operands.iter().copied().skip(matches!(node.op, Op::Update(_)).into()));
         if node.op == Op::Barrier {
             return Ok(nodes.push(node));
         }

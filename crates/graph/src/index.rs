@@ -32,6 +32,13 @@ impl Affine {
         affine
     }
 
+    /// Where the element at `map` lies in a tensor with these strides.
+    pub fn address(map: &[Affine], strides: &[i64]) -> Self {
+        let mut address = Self::default();
+        map.iter().zip(strides).for_each(|(index, &stride)| address.add_scaled(index, stride));
+        address
+    }
+
     /// The `(axis, coefficient)` pairs, by rising axis.
     pub fn terms(&self) -> &[(usize, i64)] {
         &self.terms
@@ -67,6 +74,15 @@ impl Affine {
             result.add_scaled(&axes[axis], coefficient);
         }
         result
+    }
+
+    /// Whether every value is in `0..extent` while the axes run over `domain`. No coefficient makes this overflow.
+    pub fn stays_inside(&self, domain: &[usize], extent: usize) -> bool {
+        let reaches = self.terms.iter().map(|&(axis, step)| i128::from(step) * (domain[axis] as i128 - 1));
+        let end = |side: fn(i128, i128) -> i128| {
+            reaches.clone().fold(i128::from(self.offset), |end, reach| end.saturating_add(side(reach, 0)))
+        };
+        domain.contains(&0) || (end(i128::min) >= 0 && end(i128::max) < extent as i128)
     }
 
     /// The least and greatest values while each axis runs over `0..extent(axis)`.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod assembly;
 mod builder;
 mod dtype;
 mod error;
@@ -31,7 +32,7 @@ pub use ops::{
 };
 pub use scalar::Scalar;
 pub use scalar_op::ScalarOp;
-pub use verify::{MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES};
+pub use verify::{MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES, check_shape};
 
 /// The most values that a float reduction adds one after another before it starts a new partial result.
 ///

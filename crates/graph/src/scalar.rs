@@ -75,6 +75,16 @@ impl Scalar {
         Self { dtype, bits }
     }
 
+    /// The value that is stored as these bytes, of which there are as many as `dtype` has.
+    pub fn from_le_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        Self { dtype, bits: bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)) }
+    }
+
+    /// The bytes that it is stored as.
+    pub fn le_bytes(self) -> impl Iterator<Item = u8> {
+        self.bits.to_le_bytes().into_iter().take(self.dtype.bytes())
+    }
+
     /// The value of an integer or a `bool`; `None` for a float.
     pub fn to_i128(self) -> Option<i128> {
         let unused = 64 - 8 * self.dtype.bytes();

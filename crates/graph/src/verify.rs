@@ -126,8 +126,8 @@ impl Layout {
     }
 }
 
-/// Refuses a shape past the limits. An empty axis counts as one, so that strides never overflow.
-pub(crate) fn check_shape(name: &str, dtype: DType, shape: &[usize]) -> Result<()> {
+/// Refuses, for the operation `name`, a shape past the limits. An empty axis counts as one, so that strides never overflow.
+pub fn check_shape(name: &str, dtype: DType, shape: &[usize]) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, Limit, "{name}: rank {} is past the limit of {MAX_RANK}", shape.len());
     let bytes = shape.iter().fold(dtype.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent.max(1) as u64));
     ensure!(
@@ -169,17 +169,9 @@ fn map_types_fit(op: ScalarOp, operands: &[&Node], result: DType) -> bool {
 
 /// Whether `map` sends every index of `domain` into `range`.
 fn stays_inside(map: &[Affine], domain: &[usize], range: &[usize]) -> bool {
-    let inside = |(index, &extent): (&Affine, &usize)| {
-        let (mut least, mut greatest) = (i128::from(index.offset), i128::from(index.offset));
-        for &(axis, coefficient) in index.terms() {
-            let reach = i128::from(coefficient) * (domain[axis] as i128 - 1);
-            (least, greatest) = (least + reach.min(0), greatest + reach.max(0));
-        }
-        least >= 0 && greatest < extent as i128
-    };
     map.len() == range.len()
         && map.iter().flat_map(Affine::terms).all(|term| term.0 < domain.len())
-        && (domain.contains(&0) || map.iter().zip(range).all(inside))
+        && map.iter().zip(range).all(|(index, &extent)| index.stays_inside(domain, extent))
 }
 
 /// A sufficient test: each axis of `domain` is a digit of some index, which can be read back from it.

@@ -21,11 +21,14 @@ pub struct Module {
     /// What each name stands for, by rising section.
     pub(crate) symbols: FxHashMap<String, Vec<(Section, Symbol)>>,
     /// The blobs that `dense_resource` names.
-    pub(crate) resources: FxHashMap<String, Arc<Vec<u8>>>,
+    pub(crate) resources: FxHashMap<Resource, Arc<Vec<u8>>>,
 }
 
 /// The number of a `module`, or of a part between `// -----` lines. Each has names of its own.
 pub(crate) type Section = usize;
+
+/// The name of a blob, and the number of `// -----` lines before it.
+pub(crate) type Resource = (String, usize);
 
 /// What `@name` stands for.
 #[derive(Debug)]
@@ -136,8 +139,8 @@ pub(crate) enum Elements {
     Splat(Scalar),
     /// Row-major and little-endian.
     Bytes(Arc<Vec<u8>>),
-    /// In the module's resource of this name.
-    Resource(String),
+    /// In this resource of the module.
+    Resource(Resource),
 }
 
 impl Attribute {
@@ -167,9 +170,10 @@ impl Attribute {
         let integer = |number| Self::Number(number).integer();
         match (&dense.elements, &dense.shape[..]) {
             (&Elements::Splat(number), &[count @ ..=lanefold_graph::MAX_RANK]) => Some(vec![integer(number)?; count]),
-            (Elements::Bytes(bytes), [_]) => {
-                bytes.chunks(dense.dtype.bytes()).map(|bytes| integer(read_scalar(dense.dtype, bytes))).collect()
-            }
+            (Elements::Bytes(bytes), [_]) => bytes
+                .chunks(dense.dtype.bytes())
+                .map(|bytes| integer(Scalar::from_le_bytes(dense.dtype, bytes)))
+                .collect(),
             _ => None,
         }
     }
@@ -178,11 +182,6 @@ impl Attribute {
     pub fn sizes(&self) -> Option<Vec<usize>> {
         self.integers()?.into_iter().map(|integer| integer.try_into().ok()).collect()
     }
-}
-
-/// The value whose little-endian bytes these are.
-pub(crate) fn read_scalar(dtype: DType, bytes: &[u8]) -> Scalar {
-    Scalar { dtype, bits: bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)) }
 }
 
 /// An operation's properties and attributes.

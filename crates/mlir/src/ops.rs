@@ -1,6 +1,6 @@
 //! The operations that the reader knows, under all their names.
 
-use lanefold_graph::{Reducer, ScalarOp};
+use lanefold_graph::{DType, Reducer, ScalarOp};
 
 /// What an operation does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,7 +219,7 @@ impl LinalgOp {
             "quantized_matmul" => Self::QuantizedContraction("mk,kn,,,mn"),
             "quantized_batch_matmul" => Self::QuantizedContraction("bmk,bkn,,,bmn"),
             "elementwise" | "elemwise_unary" | "elemwise_binary" => Self::Elementwise,
-            _ if Elementwise::of_linalg(name, true).is_some() => Self::Elementwise,
+            _ if Elementwise::of_linalg(name, DType::F32).is_some() => Self::Elementwise,
             _ => {
                 let (layout, function) = name.strip_prefix("pooling_")?.split_once('_')?;
                 let layouts = ["nwc", "ncw", "nhwc", "nchw", "ndhwc", "ncdhw"];
@@ -311,11 +311,13 @@ impl Elementwise {
         })
     }
 
-    /// The function that `linalg.elementwise` calls `name`, for float operands or for integers.
-    pub fn of_linalg(name: &str, is_float: bool) -> Option<Self> {
+    /// The function that `linalg.elementwise` calls `name`, for operands of type `dtype`.
+    pub fn of_linalg(name: &str, dtype: DType) -> Option<Self> {
         use ScalarOp::*;
-        let either = |op, integer| Self::Plain(op, if is_float { Reading::Float } else { integer });
+        let either = |op, integer| Self::Plain(op, if dtype.is_float() { Reading::Float } else { integer });
         Some(match name {
+            // Unlike `arith.addi`, this does not wrap on `i1`.
+            "add" if dtype == DType::Bool => Self::Plain(Or, Reading::Bits),
             "add" => either(Add, Reading::Bits),
             "sub" => either(Sub, Reading::Bits),
             "mul" => either(Mul, Reading::Bits),

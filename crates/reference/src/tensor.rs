@@ -5,7 +5,7 @@ use lanefold_graph::{DType, Error, ErrorKind, Layout, Result, Scalar, Shape};
 
 use crate::format::Format;
 use crate::integer::wrap;
-use crate::offsets::Offsets;
+use crate::offsets::{Offsets, unflatten};
 
 /// A tensor that owns its elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +71,11 @@ impl Tensor {
     #[inline]
     pub fn scalar(&self, flat: usize) -> Scalar {
         Scalar { dtype: self.dtype, bits: load(&self.bytes[flat * self.dtype.bytes()..], self.dtype) }
+    }
+
+    /// The index of that element.
+    pub fn index_of(&self, flat: usize) -> Shape {
+        unflatten(flat, &self.shape)
     }
 
     /// That element as the nearest `f64`.

@@ -84,7 +84,7 @@ macro_rules! elementwise_functions {
             relu(x) [] Any Formula(formulas::relu), "`maximum(x, 0)`.";
             remainder(x, y) ["mod"] Number Op(Rem), "The remainder with the sign of `y`.";
             rint(x) [] Float Op(Round), "The nearest integer, as a float; ties go to even.";
-            round(x) [] Any Rounding(Round), "The nearest integer; ties go to even.";
+            round(x) [] Rounded Rounding(Round), "The nearest integer; ties go to even.";
             rsqrt(x) [] Float Op(Rsqrt), "`1 / sqrt(x)`.";
             sigmoid(x) ["expit"] Float Op(Sigmoid), "`1 / (1 + exp(-x))`.";
             sign(x) [] Any Op(Sign), "-1, 0 or 1, or NaN for NaN.";
@@ -124,6 +124,8 @@ enum Types {
     Any,
     /// `bool` becomes `int8`.
     Number,
+    /// `bool` becomes `float16`.
+    Rounded,
     /// The smallest float that holds each operand.
     Float,
     /// Integers become `float64`.
@@ -248,7 +250,8 @@ impl Builder {
         let common = self.result_type(operands);
         match types {
             Types::Number if common == DType::Bool => DType::I8,
-            Types::Any | Types::Number => common,
+            Types::Rounded if common == DType::Bool => DType::F16,
+            Types::Any | Types::Number | Types::Rounded => common,
             Types::Float => match (self.strong_type(operands[0]), self.strong_type(operands[operands.len() - 1])) {
                 (Some(x), Some(y)) if !common.is_float() => x.smallest_float().promote(y.smallest_float()),
                 _ => common.smallest_float(),

@@ -135,7 +135,12 @@ impl Builder {
     /// `base` after `value`, cast and broadcast, is written to all that `view` sees of it.
     pub fn assign_view(&mut self, base: NodeId, view: &View, value: Operand) -> Result<NodeId> {
         let value = self.fit_assigned(value, self[base].dtype, &view.shape)?;
-        self.update(base, value, view.map.clone())
+        let updated = self.update(base, value, view.map.clone())?;
+        // Whole rows are quickest written in place. Parts of rows are quicker joined, so that each is stored at once.
+        let row = view.map.last().zip(self[base].shape.last());
+        let is_whole_row =
+            row.is_none_or(|(index, &extent)| index.terms().iter().any(|term| view.shape[term.0] == extent));
+        if is_whole_row { Ok(updated) } else { self.joined(updated) }
     }
 
     /// The elements of `x` at `indices` along `axis`, or without one in row-major order.
@@ -207,7 +212,7 @@ impl Builder {
     }
 
     /// `x` with `value` wherever `mask`, which covers its leading axes, is true.
-    pub fn blend(&mut self, x: NodeId, mask: NodeId, value: Operand) -> Result<NodeId> {
+    fn blend(&mut self, x: NodeId, mask: NodeId, value: Operand) -> Result<NodeId> {
         let (shape, own) = (self[x].shape.clone(), &self[mask].shape);
         let covered = own.len();
         ensure!(

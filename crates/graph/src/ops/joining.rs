@@ -61,14 +61,14 @@ impl Builder {
     }
 
     /// `x` with leading axes of extent one added until it has `rank` axes.
-    pub fn at_least(&mut self, x: NodeId, rank: usize) -> Result<NodeId> {
+    fn at_least(&mut self, x: NodeId, rank: usize) -> Result<NodeId> {
         let own = &self[x].shape;
         let shape: Shape = std::iter::repeat_n(1, rank.saturating_sub(own.len())).chain(own.iter().copied()).collect();
         self.reshape_exact(x, &shape)
     }
 
     /// `x` cut before each of these positions along an axis.
-    pub fn split_at(&mut self, x: NodeId, positions: &[i64], axis: i64) -> Result<Vec<NodeId>> {
+    fn split_at(&mut self, x: NodeId, positions: &[i64], axis: i64) -> Result<Vec<NodeId>> {
         let axis = resolve_axis("split", axis, &self[x].shape)?;
         let bounds = positions.iter().copied().map(Some);
         let pieces = [None].into_iter().chain(bounds.clone()).zip(bounds.chain([None]));

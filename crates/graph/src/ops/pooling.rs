@@ -268,7 +268,7 @@ impl Builder {
             "{name}: {count} uneven windows are past the limit of {MAX_UNEVEN_WINDOWS}"
         );
         let sizes = (0..count).map(|at| ((at + 1) * source).div_ceil(count) - at * source / count);
-        let stored = |size| Scalar::from_i64(dtype, size as i64).bits.to_le_bytes().into_iter().take(dtype.bytes());
+        let stored = |size| Scalar::from_i64(dtype, size as i64).le_bytes();
         self.literal(dtype, &[count], sizes.flat_map(stored).collect::<Vec<u8>>())
     }
 }

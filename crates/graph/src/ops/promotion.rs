@@ -141,7 +141,7 @@ impl Builder {
     }
 
     /// A constant of the type and shape of `like`.
-    pub(super) fn constant(&mut self, like: NodeId, value: f64) -> Result<NodeId> {
+    pub(crate) fn constant(&mut self, like: NodeId, value: f64) -> Result<NodeId> {
         let shape = self[like].shape.clone();
         self.splat(Scalar::from_f64(self[like].dtype, value), &shape)
     }

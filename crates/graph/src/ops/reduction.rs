@@ -4,7 +4,7 @@ use super::axes::resolve_axes;
 use super::formulas;
 use crate::ScalarOp::*;
 use crate::error::{ensure, error};
-use crate::{Axes, Builder, DType, GatherAxis, NodeId, Reducer, Result, Shape, Tuple};
+use crate::{Axes, Builder, DType, NodeId, Reducer, Result, Shape, Tuple};
 
 macro_rules! reductions {
     ($($variant:ident $name:literal,)*) => {
@@ -16,7 +16,7 @@ macro_rules! reductions {
 
         impl Reduction {
             /// Every reduction.
-            pub const ALL: &[Reduction] = &[$(Self::$variant),*];
+            const ALL: &[Reduction] = &[$(Self::$variant),*];
 
             /// NumPy's name for it.
             pub fn name(self) -> &'static str {
@@ -49,8 +49,6 @@ reductions! {
     NanStd "nanstd",
     NanMax "nanmax",
     NanMin "nanmin",
-    NanArgMax "nanargmax",
-    NanArgMin "nanargmin",
 }
 
 impl Reduction {
@@ -121,8 +119,8 @@ impl Builder {
             Prod => sample.reduce(self, Reducer::Prod)?,
             Max | Any => sample.extreme(self, Reducer::Max)?,
             Min | All => sample.extreme(self, Reducer::Min)?,
-            ArgMax => sample.extreme(self, Reducer::ArgMax)?,
-            ArgMin => sample.extreme(self, Reducer::ArgMin)?,
+            ArgMax => sample.reduce(self, Reducer::ArgMax)?,
+            ArgMin => sample.reduce(self, Reducer::ArgMin)?,
             CountNonzero => self.count_true(x, &axes)?,
             _ => {
                 let wide = match plain {
@@ -238,19 +236,11 @@ impl Sample<'_> {
         b.reduce_any_type(reducer, x, self.axes)
     }
 
-    /// A maximum or minimum, or its position. With no element present the one is NaN and the other an error.
+    /// A maximum or minimum, which is NaN with no element present.
     fn extreme(self, b: &mut Builder, reducer: Reducer) -> Result<NodeId> {
         let found = self.reduce(b, reducer)?;
         let Some(present) = self.present else { return Ok(found) };
-        let any = b.reduce(Reducer::Max, present, self.axes)?;
-        if !reducer.gives_positions() {
-            let nan = b.constant(found, f64::NAN)?;
-            return b.map(Select, &[any, found, nan]);
-        }
-        // An index out of range is the one error that a kernel can raise.
-        let count: usize = self.axes.iter().map(|&axis| b[self.x].shape[axis]).product();
-        let (positions, outside) = (b.iota(&[count], 0)?, b.constant(found, count as f64)?);
-        let index = b.map(Select, &[any, found, outside])?;
-        b.gather(positions, vec![GatherAxis::Indexed], &[index])
+        let (any, nan) = (b.reduce(Reducer::Max, present, self.axes)?, b.constant(found, f64::NAN)?);
+        b.map(Select, &[any, found, nan])
     }
 }

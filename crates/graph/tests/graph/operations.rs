@@ -31,7 +31,6 @@ fn reductions() {
         (b, x = vector(b, F32, &[1.0, NAN, 3.0])) b.reduction(NanStd, x, &all()) => "float32[] 1.0";
         (b, x = tensor(b, F32, &[2, 2], &[NAN, NAN, NAN, -1.0])) b.reduction(NanMax, x, &over(&[1]))
             => "float32[2] NaN -1.0";
-        (b, x = vector(b, F32, &[NAN, 2.0, 1.0])) b.reduction(NanArgMin, x, &all()) => "int64[] 2";
         (b, x = vector(b, I8, &[3.0, -4.0])) b.vector_norm(x, 2.0, None, true) => "float64[1] 5.0";
         (b, x = counting(b, I8, &[2, 3])) b.trace(x, 1, [0, 1], None) => "int64[] 6";
     }

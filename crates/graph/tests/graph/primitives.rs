@@ -86,6 +86,30 @@ fn the_verifier_names_a_broken_node() -> Result<()> {
 }
 
 #[test]
+fn slices_that_fill_a_blank_tensor_are_joined() {
+    let (evens, odds, half) = (slice(None, None, 2), slice(Some(1), None, 2), slice(None, Some(2), 1));
+    let cases: [(&[Index], DType, bool, &str); 7] = [
+        (&[slice(Some(2), None, 1), half], I32, true, "int32[4] 2 2 1 1"),
+        (&[Index::At(3), half, Index::At(2)], F32, true, "float32[4] 2.0 2.0 3.0 1.0"),
+        (&[odds, evens], I32, true, "int32[4] 2 1 2 1"),
+        (&[evens, odds], F16, true, "float16[4] 1.0 2.0 1.0 2.0"),
+        (&[evens, half], I32, false, "int32[4] 2 2 1 0"),
+        (&[half, half], I32, false, "int32[4] 2 2 0 0"),
+        (&[half, Index::At(2)], I32, false, "int32[4] 1 1 2 0"),
+    ];
+    for (slices, dtype, is_joined, expected) in cases {
+        let described = crate::describe(|b| {
+            let blank = b.splat(Scalar::zero(dtype), &[4])?;
+            let write = |x, (&slice, value)| b.assign(x, &[slice], Operand::Int(value));
+            let filled = slices.iter().zip(1..).try_fold(blank, write)?;
+            assert_eq!(b.graph().nodes.values().any(|node| matches!(node.op, Op::Concat(_))), is_joined, "{slices:?}");
+            Ok(filled)
+        });
+        assert_eq!(described, expected);
+    }
+}
+
+#[test]
 fn only_halves_that_are_stored_cast_or_compared_are_rounded() -> Result<()> {
     type User = fn(&mut Builder, NodeId) -> Result<NodeId>;
     let cases: [(User, bool); 9] = [

@@ -102,6 +102,7 @@ fn functions_choose_numpys_types_and_values() {
         (b, x = vector(b, F32, &[4.0, -0.0, -INF, -1.0]))
             b.elementwise("pow", &[x.into(), Float(-1.5)]) => "float32[4] 0.125 inf 0.0 NaN";
         (b, x = vector(b, F64, &[1.25, 1.35])) b.round_to(x, 1) => "float64[2] 1.2 1.4";
+        (b, x = vector(b, Bool, &[0.0, 1.0])) b.round_to(x, 0) => "float16[2] 0.0 1.0";
         (b, x = vector(b, I32, &[149.0, 250.0])) b.round_to(x, -2) => "int32[2] 100 200";
         (b, x = vector(b, F16, &[NAN, -INF, 1.0])) b.nan_to_num(x, Int(0), None, None) => "float16[3] 0.0 -65504.0 1.0";
     }

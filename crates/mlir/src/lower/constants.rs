@@ -7,7 +7,7 @@ use lanefold_graph::{DType, Layout, NodeId, Op, Scalar, Shape};
 use super::emit::Emit;
 use super::{Frame, Lowering, Site};
 use crate::error::{ensure, error};
-use crate::ir::{Attribute, Elements, Symbol, read_scalar};
+use crate::ir::{Attribute, Elements, Symbol};
 use crate::ops::Kind;
 use crate::{Result, Type};
 
@@ -25,12 +25,11 @@ pub struct Constant {
 impl Constant {
     /// The same value everywhere.
     pub fn splat(value: Scalar, shape: &[usize]) -> Self {
-        let bytes = value.bits.to_le_bytes()[..value.dtype.bytes()].to_vec();
-        Self { dtype: value.dtype, shape: shape.into(), bytes: bytes.into() }
+        Self { dtype: value.dtype, shape: shape.into(), bytes: Arc::new(value.le_bytes().collect()) }
     }
 
     fn splat_value(&self) -> Option<Scalar> {
-        (self.bytes.len() == self.dtype.bytes()).then(|| read_scalar(self.dtype, &self.bytes))
+        (self.bytes.len() == self.dtype.bytes()).then(|| Scalar::from_le_bytes(self.dtype, &self.bytes))
     }
 }
 
@@ -44,9 +43,9 @@ impl<'m> Lowering<'m> {
         let bytes = match &dense.elements {
             &Elements::Splat(value) => return Ok(Constant::splat(value, &dense.shape)),
             Elements::Bytes(bytes) => bytes,
-            Elements::Resource(name) => {
+            Elements::Resource(resource @ (name, _)) => {
                 let missing = || error!(Value, "the file has no resource `{name}`");
-                let bytes = self.module.resources.get(name).ok_or_else(missing)?;
+                let bytes = self.module.resources.get(resource).ok_or_else(missing)?;
                 let (found, needed) = (bytes.len(), dense.shape.iter().product::<usize>() * dense.dtype.bytes());
                 ensure!(found == needed, Value, "the resource `{name}` has {found} bytes, but its type needs {needed}");
                 bytes

@@ -5,7 +5,6 @@
 use lanefold_graph::{Affine, Builder, DType, Node, NodeId, Op, Scalar, ScalarOp};
 
 use crate::affine::combine;
-use crate::ir::read_scalar;
 
 /// The greatest magnitude in a function that is not constant, which keeps arithmetic on it far from overflow.
 const MAX_MAGNITUDE: u64 = 1 << 56;
@@ -75,7 +74,10 @@ impl Known {
         {
             let Node { op, operands, dtype, .. } = &builder[source];
             if let Op::Literal(bytes) = op {
-                return constant(read_scalar(*dtype, bytes.chunks(dtype.bytes()).nth(index.offset as usize)?));
+                return constant(Scalar::from_le_bytes(
+                    *dtype,
+                    bytes.chunks(dtype.bytes()).nth(index.offset as usize)?,
+                ));
             }
             if matches!(op, Op::Concat(_)) && operands.len() == builder[source].elements() {
                 source = operands[std::mem::take(&mut index.offset) as usize];

@@ -1,6 +1,6 @@
 //! Gives each structured operation its indexing maps and, unless it has a body, its meaning.
 
-use lanefold_graph::{NodeId, Reducer, ScalarOp};
+use lanefold_graph::{DType, NodeId, Reducer, ScalarOp};
 
 use super::elementwise::{self, promote, read, write};
 use super::emit::Emit;
@@ -84,6 +84,11 @@ impl<'m> Lowering<'m> {
         let mut promoted = |number: usize| promote(b, nest.inputs[number], dtype, sign);
         match op {
             LinalgOp::Fill | LinalgOp::Copy => promoted(0),
+            LinalgOp::Contraction(..) if dtype == DType::Bool => {
+                let factors = [promoted(0)?, promoted(1)?];
+                let both = b.zip(ScalarOp::And, &factors)?;
+                self.accumulate(Reducer::Max, both, &nest.loops, &output.reduced, output.initial)
+            }
             LinalgOp::Contraction(..) => {
                 let factors = [promoted(0)?, promoted(1)?];
                 self.contract(factors, &nest.loops, &output.reduced, output.initial)
@@ -109,7 +114,7 @@ impl<'m> Lowering<'m> {
             LinalgOp::Elementwise => {
                 let stated = attributes.get("kind").or(attributes.get("fun")).and_then(Attribute::text);
                 let name = stated.unwrap_or(&site.op.name["linalg.".len()..]);
-                let kind = Elementwise::of_linalg(name, dtype.is_float());
+                let kind = Elementwise::of_linalg(name, dtype);
                 let kind = kind.ok_or_else(|| error!(Unsupported, "the function `{name}` is not supported"))?;
                 let conditions = usize::from(kind == Elementwise::Select);
                 let operand = |number| if number < conditions { Ok(first) } else { promoted(number) };

@@ -1,6 +1,5 @@
 //! Interprets a function with concrete shapes. Each value, scalar or tensor, is a graph node.
 
-mod assembly;
 mod body;
 mod checks;
 mod constants;

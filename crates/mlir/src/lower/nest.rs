@@ -4,7 +4,6 @@ use lanefold_graph::{Affine, Axes, DType, IndexMap, NodeId, Scalar, Shape};
 
 use super::Lowering;
 use super::emit::Emit;
-use super::slices::stays_inside;
 use crate::Result;
 use crate::affine::{AffineMap, Expression};
 use crate::error::{ensure, error};
@@ -70,7 +69,7 @@ impl Lowering<'_> {
     fn linear_map(&self, tensor: NodeId, map: &AffineMap, loops: &[usize]) -> Result<Option<IndexMap>> {
         let linear: Option<IndexMap> = map.results.iter().map(Expression::linear).collect();
         for (axis, (index, &extent)) in linear.iter().flatten().zip(&self.builder[tensor].shape).enumerate() {
-            let fits = stays_inside(index, loops, extent);
+            let fits = index.stays_inside(loops, extent);
             ensure!(fits, Value, "loops of {loops:?} overrun dimension {axis} of a {}", self.builder.type_of(tensor));
         }
         Ok(linear)

@@ -8,15 +8,6 @@ use crate::error::{ensure, error};
 use crate::ir::{Attribute, DYNAMIC};
 use crate::{Result, Type};
 
-/// Whether `index` stays under `extent` while each axis runs over `domain`.
-pub(super) fn stays_inside(index: &Affine, domain: &[usize], extent: usize) -> bool {
-    let reaches = index.terms().iter().map(|&(axis, step)| i128::from(step) * (domain[axis] as i128 - 1));
-    let start = (index.offset.into(), index.offset.into());
-    let (least, greatest): (i128, i128) =
-        reaches.fold(start, |(least, greatest), reach| (least + reach.min(0), greatest + reach.max(0)));
-    domain.contains(&0) || (least >= 0 && greatest < extent as i128)
-}
-
 /// A strided part of a tensor.
 struct Slice {
     shape: Shape,
@@ -44,7 +35,7 @@ impl Lowering<'_> {
         let mut known = Vec::new();
         for (&index, &extent) in indices.iter().zip(&extents) {
             let function = self.known.affine(&self.builder, index);
-            let is_outside = function.as_ref().is_some_and(|function| !stays_inside(function, &shape, extent));
+            let is_outside = function.as_ref().is_some_and(|function| !function.stays_inside(&shape, extent));
             ensure!(!is_outside, Index, "an index is out of range for a {}", self.builder.type_of(source));
             known.push(function);
         }
@@ -117,11 +108,17 @@ impl Lowering<'_> {
         }
         let Some(map) = slice.map else { return self.overlay(base, value, &slice.offsets, &slice.strides) };
         let updated = self.builder.update(base, value, map.clone())?;
-        if slice.strides.iter().any(|&stride| stride != 1) {
-            return Ok(updated);
-        }
-        let offsets: Shape = map.iter().map(|index| index.offset as usize).collect();
-        Ok(self.assembled(base, value, &offsets)?.unwrap_or(updated))
+        let is_block = slice.strides.iter().all(|&stride| stride == 1);
+        let Some(fill) = self.builder.splat_value(base).filter(|_| is_block) else {
+            return Ok(self.builder.joined(updated)?);
+        };
+        // Producers spell padding in this way, and a pad can fuse into the window that reads it.
+        let margins = map.iter().zip(sizes).zip(&self.builder[base].shape);
+        let widths: Vec<_> = margins
+            .map(|((index, size), whole)| (index.offset as usize, whole - size - index.offset as usize))
+            .collect();
+        let fill = self.builder.splat(fill, &[])?;
+        Ok(self.builder.pad_exact(value, &widths, fill)?)
     }
 
     /// `base` with `value` at offsets that only the run knows.
@@ -167,7 +164,7 @@ impl Lowering<'_> {
         let starts: Option<Vec<i64>> = offsets.iter().map(|&it| self.known.integer(&self.builder, it)).collect();
         let Some(starts) = starts else { return Ok(Slice { shape, offsets, strides, map: None }) };
         let map: IndexMap = (0..rank).map(|axis| Affine::stepped(axis, strides[axis], starts[axis])).collect();
-        let is_inside = map.iter().zip(extents).all(|(index, &extent)| stays_inside(index, &shape, extent));
+        let is_inside = map.iter().zip(extents).all(|(index, &extent)| index.stays_inside(&shape, extent));
         ensure!(is_inside, Index, "the slice {starts:?} {shape:?} {strides:?} is out of range for a {ty}");
         Ok(Slice { shape, offsets, strides, map: Some(map) })
     }

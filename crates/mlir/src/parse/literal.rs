@@ -1,11 +1,11 @@
 //! Parses numbers and constant tensors. Their type comes after them, and decides what they mean.
 
-use lanefold_graph::{DType, Layout, Scalar};
+use lanefold_graph::{DType, Scalar, check_shape};
 
 use super::Parser;
 use super::cursor::Cursor;
 use crate::error::{ensure, error};
-use crate::ir::{Attribute, Dense, Elements, read_scalar};
+use crate::ir::{Attribute, Dense, Elements};
 use crate::{Result, Type, element_name};
 
 /// Takes the text of a number or a truth value.
@@ -63,7 +63,7 @@ fn nested_lists(cursor: &mut Cursor, dtype: DType, shape: &[usize]) -> Result<Ve
                 continue;
             }
         } else {
-            bytes.extend_from_slice(&scalar(cursor, dtype)?.bits.to_le_bytes()[..dtype.bytes()]);
+            bytes.extend(scalar(cursor, dtype)?.le_bytes());
             let Some((_, count)) = open.last_mut() else { return Ok(bytes) };
             *count += 1;
         }
@@ -140,8 +140,9 @@ impl Parser<'_> {
     pub(super) fn dense_resource(&mut self) -> Result<Attribute> {
         self.cursor.expect("<")?;
         let name = self.cursor.word_or_string("the name of a resource")?;
+        let resource = (name.into(), self.cursor.splits);
         self.cursor.expect(">")?;
-        self.typed_elements(|_, _| Ok(Elements::Resource(name.into())))
+        self.typed_elements(|_, _| Ok(Elements::Resource(resource)))
     }
 
     /// Takes `: type`, and makes a constant of it. One of an unsupported type is only that type.
@@ -155,8 +156,7 @@ impl Parser<'_> {
             (&Type::Tensor(dtype, _), Some(shape)) => (dtype, shape),
             _ => return Err(error!(Type, "a dense constant needs a tensor type with no `?`, not {ty}").at(span)),
         };
-        let broadcast = Layout { dtype, shape: shape[..].into(), strides: shape.iter().map(|_| 0).collect() };
-        broadcast.verify("dense").map_err(|error| crate::Error::from(error).at(span))?;
+        check_shape("dense", dtype, &shape).map_err(|error| crate::Error::from(error).at(span))?;
         Ok(Attribute::Dense(Dense { elements: elements(dtype, &shape)?, dtype, shape }.into()))
     }
 }
@@ -169,7 +169,7 @@ fn blob_elements(mut blob: Vec<u8>, dtype: DType, count: usize) -> Result<Elemen
         blob = (0..if is_packed { count } else { blob.len() }).map(flag).collect();
     }
     if blob.len() == dtype.bytes() {
-        return Ok(Elements::Splat(read_scalar(dtype, &blob)));
+        return Ok(Elements::Splat(Scalar::from_le_bytes(dtype, &blob)));
     }
     let (found, needed) = (blob.len(), count * dtype.bytes());
     ensure!(found == needed, Value, "this constant has {found} bytes, but its type needs {needed}");

@@ -287,9 +287,9 @@ impl<'s> Parser<'s> {
         if self.cursor.sees("{") {
             self.nested(|parser| parser.bracketed("{", "}", Self::resource))?;
         } else if self.cursor.sees("\"0x") {
-            let mut bytes = self.hex_blob()?;
+            let (splits, mut bytes) = (self.cursor.splits, self.hex_blob()?);
             bytes.drain(..RESOURCE_HEADER.min(bytes.len()));
-            self.module.resources.insert(name.into(), bytes.into());
+            self.module.resources.insert((name.into(), splits), bytes.into());
         } else {
             self.cursor.word_or_string("a resource")?;
         }

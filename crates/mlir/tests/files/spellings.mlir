@@ -57,3 +57,21 @@ builtin.module @older attributes {hal.device.targets = [#target]} {
     "func.return"() : () -> ()
   }) : () -> ()
 }) : () -> ()
+
+// -----
+
+func.func @own_resource() {
+  %0 = arith.constant dense_resource<shared_name> : tensor<2xi8>
+  check.expect_eq_const(%0, dense<[1, 2]> : tensor<2xi8>) : tensor<2xi8>
+  return
+}
+{-# dialect_resources: { builtin: { shared_name: "0x010000000102" } } #-}
+
+// -----
+
+func.func @own_resource() {
+  %0 = arith.constant dense_resource<shared_name> : tensor<2xi8>
+  check.expect_eq_const(%0, dense<[3, 4]> : tensor<2xi8>) : tensor<2xi8>
+  return
+}
+{-# dialect_resources: { builtin: { shared_name: "0x010000000304" } } #-}

@@ -110,3 +110,13 @@ func.func @pooling() {
   check.expect_eq_const(%2, dense<[[[200], [200], [4]]]> : tensor<1x3x1xi8>) : tensor<1x3x1xi8>
   return
 }
+
+func.func @named_operations_add_truth_values_with_or() {
+  %a = util.unfoldable_constant dense<[[true, true], [false, true]]> : tensor<2x2xi1>
+  %none = arith.constant dense<false> : tensor<2x2xi1>
+  %0 = linalg.add ins(%a, %a : tensor<2x2xi1>, tensor<2x2xi1>) outs(%none : tensor<2x2xi1>) -> tensor<2x2xi1>
+  check.expect_eq(%0, %a) : tensor<2x2xi1>
+  %1 = linalg.matmul ins(%a, %a : tensor<2x2xi1>, tensor<2x2xi1>) outs(%none : tensor<2x2xi1>) -> tensor<2x2xi1>
+  check.expect_eq(%1, %a) : tensor<2x2xi1>
+  return
+}

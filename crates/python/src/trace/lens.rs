@@ -62,7 +62,7 @@ impl Lens {
     /// The offset of its first element, and its strides, in a storage with these strides. `None` if it has none.
     pub fn locate(&self, strides: &[i64]) -> Option<(i64, Strides)> {
         let through = |view: &View, (offset, strides): (i64, Strides)| {
-            let address = address(view, &strides);
+            let address = Affine::address(&view.map, &strides);
             (offset + address.offset, (0..view.shape.len()).map(|axis| address.coefficient(axis)).collect::<Strides>())
         };
         let mut place = (0, strides.into());
@@ -109,22 +109,14 @@ impl Stage {
             return Some(self.view.then(&next.shape, &vec![Affine::default(); source.len()]));
         }
         let steps = |shape| Layout::row_major(DType::U8, shape).strides;
-        let position = address(next, &steps(&self.shape));
+        let position = Affine::address(&next.map, &steps(&self.shape));
         let digit = |(&step, &extent): (&i64, &usize)| {
             let of = |value: i64| value / step % extent as i64;
             let mut index = Affine::constant(of(position.offset));
             position.terms().iter().for_each(|&(axis, coefficient)| index.add_term(axis, of(coefficient)));
-            let (least, greatest) = index.bounds(|axis| next.shape[axis]);
-            (least >= 0 && greatest < extent as i64).then_some(index)
+            index.stays_inside(&next.shape, extent).then_some(index)
         };
         let map = steps(source).iter().zip(source).map(digit).collect::<Option<Vec<_>>>()?;
         Some(self.view.then(&next.shape, &map))
     }
-}
-
-/// Where each element of `view` lies in a base with these strides.
-fn address(view: &View, strides: &[i64]) -> Affine {
-    let mut address = Affine::default();
-    view.map.iter().zip(strides).for_each(|(index, &stride)| address.add_scaled(index, stride));
-    address
 }

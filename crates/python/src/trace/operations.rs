@@ -371,8 +371,7 @@ pub mod ops {
             if !shape.is_empty() {
                 return builder.literal(dtype.0, &shape, bytes.to_vec());
             }
-            let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            builder.splat(Scalar { dtype: dtype.0, bits }, &[])
+            builder.splat(Scalar::from_le_bytes(dtype.0, bytes), &[])
         })
     }
 

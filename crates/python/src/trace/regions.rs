@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use lanefold_graph::{Affine, Error, ErrorKind, Layout, Result, View};
+use lanefold_graph::{Affine, Error, ErrorKind, Layout, Result, View, steps_are_nested};
 use pyo3::prelude::*;
 
 /// An array of the caller's.
@@ -82,9 +82,5 @@ impl Regions {
 
 /// Whether two elements of an array with this layout may share a byte.
 pub fn may_overlap_itself(layout: &Layout) -> bool {
-    let axes = layout.strides.iter().zip(&layout.shape).filter(|axis| *axis.1 > 1);
-    let mut axes: Vec<_> = axes.map(|(stride, &extent)| (stride.abs(), extent as i64)).collect();
-    axes.sort_unstable();
-    let widen = |covered, (stride, extent)| (stride >= covered).then(|| covered + stride * (extent - 1));
-    layout.elements() > 0 && axes.into_iter().try_fold(layout.dtype.bytes() as i64, widen).is_none()
+    !steps_are_nested(layout.strides.iter().copied().zip(layout.shape.iter().copied()), layout.dtype.bytes() as u64)
 }
