@@ -42,6 +42,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// Takes the arguments from `flags`, or draws them if those give none.
     pub fn new(source: &'a Source, function: &'a Function, flags: &'a CallArgs) -> Result<Self> {
         function.ensure_supported().map_err(|error| source.locate(error))?;
         let lower = |arguments: Vec<Array>| {
@@ -69,6 +70,11 @@ impl<'a> Call<'a> {
         if function.arguments.iter().any(|ty| ty.static_shape().is_none()) {
             error.message += &format!(" (with {USUAL_EXTENT} for each `?`; --input gives other shapes)");
         }
+        if error.kind == lanefold::ErrorKind::Unsupported
+            && function.arguments.iter().any(|ty| matches!(ty, Type::Scalar(_)))
+        {
+            error.message += " (a size may depend on a scalar argument that --input gives)";
+        }
         Err(source.locate(error).into())
     }
 
@@ -89,6 +95,7 @@ impl<'a> Call<'a> {
         self.arguments.iter().map(|array| arrays::type_name(array.dtype, &array.shape)).collect()
     }
 
+    /// The program, with the edited kernels if there are any.
     pub fn compile(&self, options: &Options) -> Result<Program> {
         let program = compile(self.lowered.graph.clone(), options)
             .with_context(|| format!("{} @{}", self.source.path, self.function.name))?;
@@ -139,6 +146,7 @@ fn read_arguments(function: &Function, flags: &[String]) -> Result<Vec<Array>> {
     let (name, types) = (&function.name, &function.arguments);
     let arrays = Reader::read_all("--input", flags, types)?;
     let (needed, found) = (types.len(), arrays.len());
+    ensure!(!arrays.iter().any(|array| matches!(array.contents, Contents::Ignored)), "--input cannot be (ignored)");
     ensure!(needed == found, "@{name} takes {needed} arguments {}, but --input gives {found}", Type::list(types));
     for (number, (array, ty)) in arrays.iter().zip(types).enumerate() {
         let found = Type::of(array.dtype, &array.shape);

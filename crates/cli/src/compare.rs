@@ -30,11 +30,7 @@ pub fn difference(expected: &Tensor, actual: &Tensor, tolerance: Option<Toleranc
     let count = if expected.bytes == actual.bytes { 0 } else { actual.len() };
     let mut bad = (0..count).filter(|&flat| is_bad(flat));
     let first = bad.next()?;
-    let mut index = vec![0; actual.shape.len()];
-    index.iter_mut().zip(&actual.shape).rev().fold(first, |rest, (at, extent)| {
-        *at = rest % extent;
-        rest / extent
-    });
+    let index = actual.index_of(first);
     let bound = tolerance.map_or("the same bits".into(), |tolerance| {
         let (bound, error) = (tolerance.bound(expected.float(first)), actual.float(first) - expected.float(first));
         format!("within {:e}; it is off by {:e}", bound as f32, error.abs() as f32)

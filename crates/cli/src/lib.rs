@@ -64,11 +64,15 @@ impl Status {
 }
 
 /// Runs the command line `args`, whose first item is the program's name, and returns its exit status.
-pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let Arguments { command, settings } = match Arguments::try_parse_from(args) {
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+    let Arguments { command, settings } = match Arguments::try_parse_from(&args) {
         Ok(arguments) => arguments,
         Err(error) => {
             _ = error.print();
+            if error.use_stderr() && args.iter().any(|arg| arg == "--json") {
+                _ = print(json!({"error": {"message": error.to_string()}}));
+            }
             return error.exit_code() as u8;
         }
     };

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use lanefold::DType;
 use lanefold::check::{Data, Tensor};
 use lanefold_mlir::{Function, Tolerance, Type};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use crate::arrays::{self, Contents, Reader, Writer};
+use crate::arrays::{self, Contents, JsonValues, Reader, Writer};
 use crate::call::{Call, CallArgs};
 use crate::compare::{Difference, difference, failed_expectations};
 use crate::execute::execute;
@@ -73,6 +73,15 @@ impl ExpectedArgs {
         (self.mode != "exact").then_some(Tolerance { atol, rtol: self.rtol })
     }
 
+    /// A report for each of `outputs` that is not as `expected`.
+    fn failures(&self, expected: &[Option<Tensor>], outputs: &[Tensor]) -> Vec<String> {
+        let report = |(number, (expected, actual)): (usize, (&Option<Tensor>, &Tensor))| {
+            let Difference { summary, windows } = difference(expected.as_ref()?, actual, self.tolerance(actual.dtype))?;
+            Some(format!("[FAILED] result[{number}]: {summary}\n{windows}"))
+        };
+        expected.iter().zip(outputs).enumerate().filter_map(report).collect()
+    }
+
     /// The expected value of each result that is not ignored.
     fn read(&self, function: &Function) -> Result<Vec<Option<Tensor>>> {
         if self.outputs.is_empty() {
@@ -86,6 +95,26 @@ impl ExpectedArgs {
     }
 }
 
+/// What `--json` prints. It borrows the results, which may be too large to hold as a tree of values.
+#[derive(Serialize)]
+struct Outcome<'a> {
+    function: &'a str,
+    target: &'a str,
+    inputs: Vec<String>,
+    seed: Option<u64>,
+    results: Vec<ResultEntry<'a>>,
+    passed: bool,
+    failures: &'a [String],
+}
+
+#[derive(Serialize)]
+struct ResultEntry<'a> {
+    r#type: String,
+    shape: &'a [usize],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    values: Option<JsonValues<'a>>,
+}
+
 pub fn run(args: &RunArgs, settings: &Settings) -> Result<Status> {
     let (options, source) = (settings.options()?, Source::read(&args.file)?);
     let function = source.function(args.call.function.as_deref())?;
@@ -95,45 +124,44 @@ pub fn run(args: &RunArgs, settings: &Settings) -> Result<Status> {
         note(format_args!("note: random inputs from seed {}: {}", settings.seed, call.shapes().join(", ")));
     }
     let outputs = execute(&call.compile(&options)?, &call.inputs(Data::Normal, settings.seed)?)?;
+    let results = || outputs.iter().zip(places.iter().copied());
 
-    let (mut writer, mut lines, mut results) =
-        (Writer::default(), vec![format!("EXEC @{}", function.name)], Vec::new());
-    for (number, ((result, ty), place)) in outputs.iter().zip(&function.results).zip(places).enumerate() {
-        let mut details = json!({"type": arrays::type_name(result.dtype, &result.shape), "shape": result.shape[..]});
-        match place {
-            "" => {}
-            "-" if settings.json => details["values"] = arrays::json_values(result),
-            "-" => {
-                let label = if args.output.is_empty() { format!("result[{number}]: ") } else { String::new() };
-                let kind = if matches!(ty, Type::Tensor(..)) { "hal.buffer_view\n" } else { "" };
-                lines.push(format!("{label}{kind}{}", arrays::format(result, args.max_elements)));
-            }
-            _ => writer.add(place, result)?,
-        }
-        results.push(details);
+    let mut writer = Writer::default();
+    for (result, place) in results().filter(|result| !matches!(result.1, "" | "-")) {
+        writer.add(place, result)?;
     }
     writer.finish()?;
 
     let mut failures = failed_expectations(&call, &outputs)?;
-    for (number, (actual, expected)) in outputs.iter().zip(&expected).enumerate() {
-        let tolerance = args.expected.tolerance(actual.dtype);
-        if let Some(Difference { summary, windows }) =
-            expected.as_ref().and_then(|it| difference(it, actual, tolerance))
-        {
-            failures.push(format!("[FAILED] result[{number}]: {summary}\n{windows}"));
-        }
-    }
+    failures.extend(args.expected.failures(&expected, &outputs));
     if settings.json {
-        let seed = if call.is_random() { json!(settings.seed) } else { Value::Null };
-        print(json!({
-            "function": function.name, "target": options.target.name(), "inputs": call.shapes(), "seed": seed,
-            "results": results, "passed": failures.is_empty(), "failures": failures,
-        }))?;
-    } else {
-        let succeeded = failures.is_empty() && !expected.is_empty();
-        lines.extend(succeeded.then(|| "[SUCCESS] all function outputs matched their expected values.".into()));
-        lines.iter().chain(&failures).try_for_each(print)?;
+        let entries = results().map(|(result, place)| ResultEntry {
+            r#type: arrays::type_name(result.dtype, &result.shape),
+            shape: &result.shape,
+            values: (place == "-").then_some(JsonValues(result)),
+        });
+        print(serde_json::to_string(&Outcome {
+            function: &function.name,
+            target: &options.target.name(),
+            inputs: call.shapes(),
+            seed: call.is_random().then_some(settings.seed),
+            results: entries.collect(),
+            passed: failures.is_empty(),
+            failures: &failures,
+        })?)?;
+        return Ok(Status::of(failures.is_empty()));
     }
+
+    print(format_args!("EXEC @{}", function.name))?;
+    for (number, (result, _)) in results().enumerate().filter(|(_, result)| result.1 == "-") {
+        let label = if args.output.is_empty() { format!("result[{number}]: ") } else { String::new() };
+        let kind = if matches!(function.results[number], Type::Tensor(..)) { "hal.buffer_view\n" } else { "" };
+        print(format_args!("{label}{kind}{}", arrays::format(result, args.max_elements)))?;
+    }
+    if failures.is_empty() && !expected.is_empty() {
+        print("[SUCCESS] all function outputs matched their expected values.")?;
+    }
+    failures.iter().try_for_each(print)?;
     Ok(Status::of(failures.is_empty()))
 }
 

@@ -9,13 +9,13 @@ mod write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use lanefold::DType;
 use lanefold::check::Tensor;
-use lanefold::{DType, Layout};
-use lanefold_graph::{Scalar, Shape};
+use lanefold_graph::{Scalar, Shape, check_shape};
 use lanefold_mlir::Constant;
 
 pub use self::read::Reader;
-pub use self::text::{format, json_values, type_name};
+pub use self::text::{JsonValues, format, type_name};
 pub use self::write::Writer;
 
 /// An array whose elements take no memory until they are needed.
@@ -39,7 +39,7 @@ pub enum Contents {
 impl Array {
     /// Fails for a shape past the limits on a tensor.
     pub fn new(dtype: DType, shape: &[usize], contents: Contents) -> lanefold::Result<Self> {
-        Layout { dtype, shape: shape.into(), strides: shape.iter().map(|_| 0).collect() }.verify("array")?;
+        check_shape("array", dtype, shape)?;
         Ok(Self { dtype, shape: shape.into(), contents })
     }
 
@@ -52,12 +52,13 @@ impl Array {
     pub fn splat(&self) -> Option<Scalar> {
         match &self.contents {
             Contents::Bytes(bytes) if bytes.len() == self.dtype.bytes() => {
-                Some(Tensor { dtype: self.dtype, shape: Shape::new(), bytes: bytes.clone() }.scalar(0))
+                Some(Scalar::from_le_bytes(self.dtype, bytes))
             }
             _ => None,
         }
     }
 
+    /// All its elements. Fails if it has none of its own.
     pub fn tensor(&self) -> Result<Tensor> {
         match &self.contents {
             Contents::Bytes(bytes) => repeated(self.dtype, &self.shape, bytes),
@@ -67,6 +68,7 @@ impl Array {
     }
 }
 
+/// All the elements of `constant`.
 pub fn from_constant(constant: &Constant) -> Result<Tensor> {
     repeated(constant.dtype, &constant.shape, &constant.bytes)
 }
@@ -94,11 +96,16 @@ enum Format {
 }
 
 impl Format {
-    fn of(path: &Path) -> Self {
-        match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-            Some(extension) if extension == "npy" => Self::Npy,
-            Some(extension) if extension == "safetensors" => Self::Safetensors,
-            _ => Self::Raw,
+    /// Fails for a format that would be mistaken for raw bytes.
+    fn of(path: &Path) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match &extension[..] {
+            "npy" => Ok(Self::Npy),
+            "safetensors" => Ok(Self::Safetensors),
+            "npz" | "csv" | "tsv" | "json" | "pt" | "pth" | "pkl" | "mat" | "h5" | "pb" => {
+                bail!("a .{extension} file is not supported; use .npy, .safetensors, or raw bytes in .bin")
+            }
+            _ => Ok(Self::Raw),
         }
     }
 }

@@ -127,7 +127,7 @@ impl<'a> Reader<'a> {
     fn next(&mut self, reference: &'a str, stated: Option<&Array>) -> Result<Array> {
         let (sigil, path) = reference.split_at(1);
         if let Some((path, name)) = path.rsplit_once(':')
-            && Format::of(Path::new(path)) == Format::Safetensors
+            && matches!(Format::of(Path::new(path)), Ok(Format::Safetensors))
         {
             return safetensors::read_named(&self.open(path)?.bytes, name);
         }
@@ -146,8 +146,7 @@ impl<'a> Reader<'a> {
         Ok(match self.files.entry(path) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(new) => {
-                let (format, bytes) = (Format::of(Path::new(path)), files::read(Path::new(path))?);
-                ensure!(!path.ends_with(".npz"), "an .npz archive is not supported; save each array with numpy.save");
+                let (format, bytes) = (Format::of(Path::new(path))?, files::read(Path::new(path))?);
                 new.insert(OpenFile {
                     format: if npy::starts(&bytes) { Format::Npy } else { format },
                     bytes,

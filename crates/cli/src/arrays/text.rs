@@ -5,7 +5,8 @@ use lanefold::DType;
 use lanefold::check::Tensor;
 use lanefold_graph::Scalar;
 use lanefold_mlir::{element_name, element_type};
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use super::{Array, Contents};
 
@@ -27,7 +28,7 @@ pub(super) fn parse_type(text: &str) -> Result<Array> {
     }
     let dtype = element_type(rest).with_context(|| {
         match rest.starts_with(['i', 'f', 'u', 's', 'b']) && !rest.contains('.') {
-            true => format!("the type {rest} is not supported"),
+            true => format!("the type {rest} is not supported; use {}", DType::ALL.map(element_name).join(", ")),
             false => "expected a type and values such as 2x3xf32=1, or @ and a file's name".into(),
         }
     })?;
@@ -49,7 +50,7 @@ pub(super) fn with_elements(array: Array, text: &str) -> Result<Array> {
     for element in elements(text) {
         let value = scalar(element, dtype)
             .with_context(|| format!("`{element}` is not a value of type {}", element_name(dtype)))?;
-        bytes.extend_from_slice(&value.bits.to_le_bytes()[..dtype.bytes()]);
+        bytes.extend(value.le_bytes());
     }
     let (found, needed) = (bytes.len() / dtype.bytes(), array.size() / dtype.bytes());
     let ty = type_name(dtype, &array.shape);
@@ -124,13 +125,17 @@ fn format_element(value: Scalar) -> String {
     }
 }
 
-/// The elements in row-major order. JSON has no NaN or infinity, so those are strings.
-pub fn json_values(tensor: &Tensor) -> Value {
-    let element = |value: Scalar| match value.to_i128() {
-        Some(flag) if value.dtype == DType::Bool => json!(flag != 0),
-        Some(integer) => json!(integer),
-        None if value.to_f64().is_finite() => json!(value.to_f64()),
-        None => json!(value.to_string().to_lowercase()),
-    };
-    (0..tensor.len()).map(|flat| element(tensor.scalar(flat))).collect()
+/// A tensor's elements as a JSON list in row-major order. JSON has no NaN or infinity, so those are strings.
+pub struct JsonValues<'a>(pub &'a Tensor);
+
+impl Serialize for JsonValues<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let element = |value: Scalar| match value.to_i128() {
+            Some(flag) if value.dtype == DType::Bool => json!(flag != 0),
+            Some(integer) => json!(integer),
+            None if value.to_f64().is_finite() => json!(value.to_f64()),
+            None => json!(value.to_string().to_lowercase()),
+        };
+        serializer.collect_seq((0..self.0.len()).map(|flat| element(self.0.scalar(flat))))
+    }
 }

@@ -27,7 +27,7 @@ impl Writer {
             _ => bail!("--output={place}: expected `-`, nothing, or @ or + and a file's name"),
         };
         let context = || format!("cannot write {}", path.display());
-        match Format::of(path) {
+        match Format::of(path).with_context(context)? {
             Format::Npy => npy::append(&mut contents, tensor).with_context(context)?,
             Format::Safetensors => safetensors::append(&mut contents, tensor).with_context(context)?,
             Format::Raw => contents.extend_from_slice(&tensor.bytes),
@@ -36,6 +36,7 @@ impl Writer {
         Ok(())
     }
 
+    /// Writes the files.
     pub fn finish(self) -> Result<()> {
         self.files.iter().try_for_each(|(path, contents)| files::write(path, contents))
     }

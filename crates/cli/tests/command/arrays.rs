@@ -69,6 +69,7 @@ fn damaged_files_are_refused() {
         ("a.npy", npy("<f4", "False", &"(".repeat(50), []), "not that of a plain array"),
         ("a.npy", npy("<c8", "False", "(0, 0)", []), "<c8 is not supported"),
         ("a.npy", npy("<f4", "False", "(3, 2)", little(ROWS)), "the file holds a 3x2xf32"),
+        ("a.csv", b"1,2,3\n4,5,6\n7,8,9\n1,2,3\n".to_vec(), "a .csv file is not supported"),
         ("a.bin", vec![0; 20], "needs 24 bytes, but 20 remain"),
         ("a.safetensors", tensors[..tensors.len() - 1].to_vec(), "truncated or damaged"),
     ];
@@ -85,6 +86,7 @@ fn a_refused_output_leaves_files_as_they_were() {
     folder.expect("run f.mlir --function=half --output=@old.npy", 2, "use .safetensors or .bin");
     folder.expect("run f.mlir --function=mixed --output=@old.npy --output=- --output=nowhere", 2, "--output=nowhere");
     folder.expect("run f.mlir --function=half --output=@no/such/folder.bin", 2, "cannot write no/such/folder.bin");
+    folder.expect("run f.mlir --function=half --output=@new.npz", 2, "a .npz file is not supported");
     assert_eq!(folder.read("old.npy"), b"precious");
     assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 2);
 }

@@ -153,6 +153,7 @@ fn bad_input_is_refused_with_its_cause() {
     for (line, cause) in cases {
         folder.expect(line, 2, cause);
     }
+    assert!(folder.json("run f.mlir --no-such-flag", 2)["error"]["message"].is_string());
     let error = &folder.json("explain syntax.mlir", 2)["error"];
     assert_eq!((&error["line"], &error["column"]), (&2.into(), &8.into()));
 }
