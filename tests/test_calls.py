@@ -75,6 +75,25 @@ def test_it_looks_like_the_function():
     assert "axis" in inspect.signature(lf.sum).parameters and lf.exp.__doc__
 
 
+def test_methods_look_like_methods():
+    class Model:
+        gain = 2
+
+        @lf.jit
+        def forward(self, x):
+            return x * self.gain
+
+        @lf.jit(strict=True)
+        @classmethod
+        def scale(cls, x):
+            return x * cls.gain
+
+    model = Model()
+    assert (model.forward.__name__, model.forward.__self__) == ("forward", model)
+    assert len({model.forward, model.forward, Model().forward}) == 2
+    assert model.scale(np.ones(1)) == Model.scale(np.ones(1)) == 2
+
+
 def test_a_traced_value_that_escapes_is_refused():
     with pytest.raises(KeyError) as raised:
         lf.jit(lambda x: (_ for _ in ()).throw(KeyError(x)), strict=True)(normal(2))

@@ -98,5 +98,5 @@ def test_a_bf16_reduction_over_one_position_keeps_its_lanes_in_order():
 
 
 def test_checking_a_result_too_large_for_memory_is_an_error():
-    with pytest.raises(MemoryError, match=r"check: a result of shape \(8388608, 8388608\)"):
+    with pytest.raises(MemoryError, match=r"check: .* shape \(8388608, 8388608\)"):
         lf.jit(lambda x: np.zeros((1 << 23, 1 << 23))).check(np.ones(1))

@@ -1,6 +1,7 @@
 """NumPy's own functions, methods and subscripts give NumPy's results, types and memory orders under `jit`."""
 
 import math
+import signal
 
 import numpy as np
 import pytest
@@ -34,6 +35,7 @@ ELEMENTWISE = [
         m.imag,
     ),
     lambda x, m, i: (x.T + 1, x.T * x.T, x.T + x.T.copy(), m.T.copy() + 1, np.zeros((6, 4)) + m.T, np.exp(x[::-1].mT)),
+    lambda x, m, i: (np.round(m > 0), divmod(7, i * i + 1), np.isclose(i, [1] * 6), i.astype("i1") * signal.SIGINT),
     lambda x, m, i: (max(x[0, 0, 0], x[1, 1, 1]), min(i[0], 2) * i, sum(m), round(x[0, 0, 0], 1)),
 ]
 REDUCTIONS = [
@@ -72,6 +74,9 @@ LAYOUT = [
     lambda x, m, i: (np.pad(m, 1), np.pad(m, ((0, 2), (3, 1)), "reflect"), np.pad(m, 1, constant_values=(4, 5))),
     lambda x, m, i: (np.pad(x, (1, 2), mode="edge"), np.pad(i, 2, "wrap"), np.gradient(m, 0.5), np.gradient(i)),
     lambda x, m, i: (np.take(x, i % 4, 1), m.take(i, mode="clip"), np.take_along_axis(m, m.argmax(1)[:, None], 1)),
+    lambda x, m, i: (np.stack([m.T, m.T]), np.roll(m.T, 1), np.pad(x.mT, 1), np.pad(m.T, 1), np.round(x.mT, 1)),
+    lambda x, m, i: (np.c_[m, m[:, 0]], np.block([[m, m], [i, i]]), np.dsplit(x, 2), np.delete(m.T, [0, -1], 1)),
+    lambda x, m, i: (np.delete(x, np.s_[::2]), np.insert(m, 0, 1, axis=1), np.insert(m, -1, i, 0), np.insert(i, 6, i)),
     lambda x, m, i: (np.triu(m, 1), np.tril(x), np.tri(3, 4, -1), np.diag(m, 1), np.diag(i, -1), x.diagonal(0, 1, 2)),
     lambda x, m, i: (sliding_window_view(i, 3).sum(-1), sliding_window_view(m, (2, 3)).max((2, 3))),
     lambda x, m, i: (x[:, i % 4], x.T[:, i % 4], x[..., [[0], [2]]], m[np.ix_(i % 4, i % 6)], x[1, None, :, i % 6]),
@@ -81,7 +86,8 @@ CREATION = [
     lambda x, m, i: (m.dtype.type == np.float32, isinstance(m[0, 0], np.float32), np.issubdtype(i.dtype, np.int64)),
     lambda x, m, i: (m.dtype.type is np.float32, np.float32(2) * m),
     lambda x, m, i: (np.finfo(np.float32).eps, np.dtype(np.int8), {np.float32: 1}[m.dtype.type], np.iinfo(np.int8).max),
-    lambda x, m, i: (np.linspace(m[0], m[1], 4), np.linspace(0, i, 3, endpoint=False)),
+    lambda x, m, i: (np.linspace(m[0], m[1], 4), np.linspace(0, i, 3, endpoint=False), np.linspace(m, 1.5)),
+    lambda x, m, i: (np.zeros(np.array(3)), m.astype(None), m.flags["C_CONTIGUOUS"], m.T.flags.f_contiguous),
     lambda x, m, i: (np.zeros(3), np.ones((2, 3), np.int8), np.full((2, 2), 7), np.full(6, i), np.eye(3, 4, 1, int)),
     lambda x, m, i: (np.zeros_like(m.T), np.ones_like(x, bool), np.full_like(i, 2.7), np.zeros((2, 3), order="F")),
     lambda x, m, i: (np.arange(5), np.arange(1, 2, 0.3), np.arange(np.int32(4)), np.arange(6, dtype=m.dtype) * m),
@@ -135,6 +141,11 @@ ERRORS = [
     (IndexError, lambda x, i: x[i + 20]),
     (OverflowError, lambda x, i: i.astype(np.uint8) + 300),
     (OverflowError, lambda x, i: i.astype(np.int8).__setitem__(0, 1000)),
+    (OverflowError, lambda x, i: i.astype(np.uint8).__setitem__(i > 0, -1.0)),
+    (OverflowError, lambda x, i: i.fill(np.inf)),
+    (ValueError, lambda x, i: i.__setitem__(0, np.nan)),
+    (ValueError, lambda x, i: x.take(i, mode="nearest")),
+    (IndexError, lambda x, i: x[[0, 1], np.array([True, True])]),
     (TypeError, lambda x, i: i.__iadd__(1.5)),
     (TypeError, lambda x, i: np.sqrt(x, out=np.empty((4, 6), int))),
     (TypeError, lambda x, i: x & x),

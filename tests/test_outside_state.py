@@ -195,6 +195,38 @@ def through_containers(change):
     yield
 
 
+def through_operators_on_two_containers(change):
+    sizes, wanted, named, tags = [1, [2]], [1, [2]], [{"a": 1}, {"a": 1}], {1}
+    yield lambda x: (x * (sizes == wanted), named[0] != named[1], sizes + wanted, named[0] | named[1], tags, tags | {3})
+    sizes[1].append(3)
+    named[1]["b"] = 2
+    tags.add(2)
+    yield
+
+
+def through_a_zeros_sign(change):
+    held = types.SimpleNamespace(zeros=(np.float32(0),))
+    yield lambda x: np.copysign(x, held.zeros[0])
+    held.zeros = (-np.float32(0),)
+    yield
+
+
+def through_built_in_methods_and_cached_properties(change):
+    class Lazy:
+        @functools.cached_property
+        def doubled(self):
+            return 2 * weights
+
+    weights, settings, lazy = normal(4), {"gain": 2}, Lazy()
+    dot, setting = weights.dot, settings.get
+    yield lambda x: dot(x) * setting("gain") + lazy.doubled + Lazy().doubled
+    weights += 1
+    settings["gain"] = 3
+    yield
+    del lazy.doubled
+    yield
+
+
 def through_odd_holders(change):
     slotted, module, attributes = Slotted(), types.ModuleType("settings"), Attributes(depth=1)
     holder = types.SimpleNamespace(settings=Settings(0.5, normal(4)), mode=Mode.ADD, act=np.tanh)
@@ -387,6 +419,18 @@ def test_assignments_to_globals_cells_and_containers_are_repeated(monkeypatch):
     for _ in range(4):
         record(X)
     assert_same((WEIGHTS, total, cache, queue), (4 * X, 4 * X.sum(), {"last": 2 * X}, [3 * X, 4 * X]))
+
+
+def test_a_change_to_an_outside_set_falls_back():
+    seen = {1}
+    held = types.SimpleNamespace(seen=seen)
+
+    def note(x):
+        held.seen |= {len(held.seen) + 1}
+
+    with pytest.warns(lf.FallbackWarning, match="set"):
+        lf.jit(note)(X)
+    assert held.seen is seen and seen == {1, 2}
 
 
 def test_two_names_for_one_object_see_each_others_assignments():

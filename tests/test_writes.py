@@ -41,6 +41,10 @@ WRITES = [
     "x[[0, 2]] = y; y[np.array([1, 5])] = [3, 4]; y[[6, 7]] += 1; x[:, [1, 2]] = 0; x[[3, 4], [0, 1]] = y[:2]",
     "np.add(x, y, out=x); np.exp(y[:4], out=y[4:]); np.clip(x, 0, 1, out=x); np.copyto(x[0], y, where=y > 0)",
     "np.fill_diagonal(x, 0); np.dot(x.T @ x, y, out=y); x.sum(1, out=x[:, 0])",
+    "w = np.zeros(8); np.add.at(w, [0, 0, 3], 1); v = np.arange(8.0)[::-1]; v.sort(); np.put(w, [1], 5); y += w * v",
+    "w = np.zeros(8); same = np.cumsum(np.ones(8), out=w); same[0] = 7; y *= w",
+    "h = np.empty(8, 'f2'); h[4:] = y[:4] / 3; h[:4] = y[4:].astype('f2') / 3; return h * 1024 % 1",
+    "k = np.ones(8, 'i8'); e = (y * 3).astype('i8'); np.power(2, e, out=k, where=e > 0); return k",
     "for i in np.arange(1, 6): x[i] += x[i - 1] * y[i]",
     "for _ in range(3): x, y = x + 1, y * 2; x[0] = y\nreturn x",
 ]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import operator
-import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -178,12 +177,36 @@ class Elements(Traced):
         return bool(ops.reduce("any", ops.elementwise("equal", self, value)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(value) is list or type(value) is tuple or (type(value) is Number and "int" in self._type):
-            value = asarray(value.pin() if type(value) is Number else value, self._type)
+        if type(value) in (list, tuple):
+            value = asarray(value, self._type)
+        elif value.__class__ is float and type(self) is Tracer and self._dtype.kind in "iu":
+            # NumPy raises for a float that no integer of this type stands for.
+            value = derive(self._dtype.type, derive(int, value))
         if is_basic(key):
             views.assign(self, value, key)
         else:
             Subscript(self, key).write(value)
+
+
+class Flags:
+    """The `flags` of a traced array, as far as its signature fixes them."""
+
+    _array: Array
+
+    def __init__(self, array: Array) -> None:
+        vars(self)["_array"] = array
+
+    def __getitem__(self, name: str) -> bool:
+        order = {"C": "C", "C_CONTIGUOUS": "C", "CONTIGUOUS": "C", "F": "F", "F_CONTIGUOUS": "F", "FORTRAN": "F"}
+        if name not in order:
+            refuse(f"flags: {name} may differ from call to call")
+        return has_order(self._array, order[name])
+
+    def __getattr__(self, name: str) -> bool:
+        return self[name.upper()]
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        refuse(f"flags: assigning to `{name}` is not supported")
 
 
 class NumPyMethods(Traced):
@@ -213,7 +236,7 @@ class NumPyMethods(Traced):
 
     @property
     def flags(self) -> Any:
-        return types.SimpleNamespace(c_contiguous=is_contiguous(self), f_contiguous=is_contiguous(self.T))
+        return Flags(self)
 
     @property
     def T(self) -> Any:
@@ -234,6 +257,7 @@ class NumPyMethods(Traced):
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Any:
+        dtype = np.float64 if dtype is None else dtype
         if not np.can_cast(self._dtype, dtype, casting):
             raise TypeError(f"astype: cannot cast from {self._dtype} to {np.dtype(dtype)} under the rule {casting!r}")
         if not copy and self._dtype == dtype and has_order(self, order):
@@ -267,6 +291,9 @@ class NumPyMethods(Traced):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return elementwise("floor_divide", self, other), elementwise("remainder", self, other)
 
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return NumPyMethods.__divmod__(other, self)
+
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return current().constant(np)
 
@@ -281,7 +308,7 @@ class Tracer(Elements, NumPyMethods):
         return np.ndarray
 
     def fill(self, value: Any) -> None:
-        views.assign(self, value)
+        self[...] = value
 
 
 class ScalarTracer(NumPyMethods):
@@ -336,7 +363,7 @@ for _name in METHODS:
 def literal(array: Any) -> Any:
     """A real array or NumPy scalar as a constant of the graph."""
     if Memory.of(np.asarray(array)) is None:
-        refuse(f"asarray: dtype {array.dtype} is not supported", "Use a real type in native byte order")
+        refuse(f"jit: dtype {array.dtype} is not supported", "Use a real type in native byte order")
     return ops.literal(array.dtype, array.shape, array.tobytes())
 
 
@@ -347,13 +374,13 @@ def operand(value: Any) -> Any:
         return value.operand()
     if kind in (bool, int, float) or issubclass(kind, Array):
         return value
-    if kind is np.ndarray or is_constant_number(value):
+    if kind is np.ndarray or is_constant_number(value) or issubclass(kind, int):
         return literal(np.asarray(value))
     if kind is Selection:
         return value.gather()
     if kind is range or is_sequence(value):
         return asarray(value)
-    refuse(f"asarray: a {apparent_type(value).__name__} is not an array or a number")
+    refuse(f"jit: an operand of type {apparent_type(value).__name__} is not supported", "Use an array or a number")
 
 
 def asarray(value: Any, dtype: Any = None) -> Any:

@@ -10,7 +10,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from lanefold._tracing.library import REPLACEMENTS
 from lanefold._tracing.objects import Globals
 from lanefold._tracing.specialise import Abandoned, Specialiser, deliver, trace_delivery
 
-P = ParamSpec("P")
 R = TypeVar("R")
 Schedule = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -161,7 +160,7 @@ class Jitted(Dispatcher, Generic[R]):
     def _located(self, abandoned: Abandoned) -> BaseException:
         """Why a trace ended; a refusal names the user's line."""
         error = cast(BaseException, abandoned.__cause__)
-        if isinstance(error, UnsupportedError) and self._heeds_errstate:
+        if isinstance(error, UnsupportedError):
             error.args = ("{} (at {}:{})".format(error, *self._place_of(abandoned)),)
         return error
 
@@ -203,6 +202,20 @@ class Method(functools.partial[R]):
     def __func__(self) -> Jitted[R]:
         return cast(Jitted[R], self.func)
 
+    @property
+    def __self__(self) -> object:
+        return self.args[0]
+
+    @property
+    def __name__(self) -> str:
+        return _name_of(self.func)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Method) and self.func is other.func and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.__self__)))
+
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """As `Jitted.explain`."""
         return self.__func__.explain(*self.args, *args, **kwargs)
@@ -237,44 +250,13 @@ def jit(
     """
     if fn is None:
         return functools.partial(jit, target=target, schedule=schedule, strict=strict)
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(Jitted(fn.__func__, target, schedule, strict))
     return Jitted(fn, target, schedule, strict)
 
 
 # What is being traced already needs no `jit` of its own.
 REPLACEMENTS[jit] = lambda fn=None, **settings: fn or (lambda fn: fn)
-
-
-class Operation(Jitted[Any]):
-    """One of Lanefold's own functions. It has no plain Python form: outside `jit` it is compiled on its own."""
-
-    _heeds_errstate = False
-
-    def _call_new(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # So that a function which falls back for an odd array can still use these.
-        plain = tuple(map(_plain_array, args))
-        return super()._call_new(args, kwargs) if all(map(operator.is_, plain, args)) else self(*plain, **kwargs)
-
-    def _located(self, abandoned: Abandoned) -> BaseException:
-        error = cast(BaseException, abandoned.__cause__)
-        if isinstance(error, UnsupportedError) and str(error).startswith("jit:"):
-            error.args = (_name_of(self) + str(error).removeprefix("jit"),)
-        return error
-
-    def __get__(self, instance: object, owner: type | None = None) -> Self:  # type: ignore[override]
-        return self
-
-
-def operation(fn: Callable[P, R]) -> Callable[P, R]:
-    """Makes a function on traced arrays one of the package's public ones."""
-    wrapped = Operation(fn, strict=True)
-    wrapped.__module__ = "lanefold"
-    return wrapped
-
-
-def _plain_array(value: object) -> object:
-    if not isinstance(value, np.ndarray) or hasattr(value, "mask"):
-        return value
-    return np.asarray(value, value.dtype.newbyteorder("=") if not value.dtype.isnative else None)
 
 
 def _has_out_parameter(fn: Callable[..., Any]) -> bool:

@@ -84,7 +84,8 @@ class Selection:
 
     def reduce(self, name: str, axis: Any, keepdims: bool, dtype: Any, correction: float) -> Any:
         """The reduction `name`, which needs no gathering if it is over the selected axis or over all."""
-        if name not in _MASKED_REDUCTIONS or axis not in (None, self.axis) or self._gathered is not None:
+        is_selected_axis = axis in (None, self.axis, self.axis - self.ndim)
+        if name not in _MASKED_REDUCTIONS or not is_selected_axis or self._gathered is not None:
             return ops.reduce(name, self.gather(), axis, keepdims, dtype, correction)
         over_all = axis is None or self.ndim == 1
         axes = None if over_all else range(self.mask.ndim)

@@ -49,12 +49,16 @@ class Subscript:
 
     def _axes_before(self, at: int) -> int:
         """How many axes of the result the items before this one make."""
-        used = sum(self._rank(item) for item in self.items if item is not None and item is not ...)
-        return sum(self.x.ndim - used if item is ... else type(item) is not int for item in self.items[:at])
+        return sum(self._span(item) if item is ... else type(item) is not int for item in self.items[:at])
 
-    @staticmethod
-    def _rank(item: Any) -> int:
-        return item.ndim if isinstance(item, Array) and item._type == "bool" else 1
+    def _axes_used(self, at: int) -> int:
+        """How many axes of `x` the items before this one cover."""
+        return sum(map(self._span, self.items[:at]))
+
+    def _span(self, item: Any) -> int:
+        if item is ...:
+            return self.x.ndim - sum(self._span(other) for other in self.items if other is not ...)
+        return item.ndim if isinstance(item, Array) and item._type == "bool" else int(item is not None)
 
     def _first_array_axis(self) -> int:
         """Where the arrays' axes lie in the result: in place if arrays and integers stand together, else first."""
@@ -78,6 +82,9 @@ class Subscript:
         if not all(mask.ndim and graph().is_constant(mask) for mask in self.masks):
             refuse("index: a mask beside another array is not supported", "Use np.where")
         masks = set(map(id, self.masks))
+        for at, item in enumerate(self.items):
+            if id(item) in masks and self.x.shape[self._axes_used(at) :][: item.ndim] != item.shape:
+                raise IndexError(f"index: a mask of shape {item.shape} does not match shape {self.x.shape}")
         expanded = (item.concrete("index").nonzero() if id(item) in masks else (item,) for item in self.items)
         return Subscript(self.x, tuple(part for parts in expanded for part in parts))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lanefold._array import Elements, asarray, elementwise
 from lanefold._functions import DType, Tensor
-from lanefold._jit import operation
+from lanefold._functions.operation import operation
 from lanefold._native import ELEMENTWISE, ops
 from lanefold._numpy import ufuncs
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanefold._functions import DType, Ints, Tensor
-from lanefold._jit import operation
+from lanefold._functions.operation import operation
 from lanefold._native import ops, views
 from lanefold._numpy import creation, manipulation
 from lanefold._tracing.trace import current
@@ -71,7 +71,7 @@ def concat(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
 @operation
 def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
     """The arrays, which have one shape, joined along a new axis."""
-    return ops.join("stack", list(arrays), axis)
+    return manipulation.stack(arrays, axis)
 
 
 @operation

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import ParamSpec
 
 from lanefold._functions import Ints, Tensor
-from lanefold._jit import operation
+from lanefold._functions.operation import operation
 from lanefold._native import ops
 
 P = ParamSpec("P")

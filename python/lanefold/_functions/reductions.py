@@ -1,7 +1,7 @@
 """The reductions, the norms and the contractions."""
 
 from lanefold._functions import DType, Ints, Tensor
-from lanefold._jit import operation
+from lanefold._functions.operation import operation
 from lanefold._native import ops
 from lanefold._numpy import reductions
 from lanefold._numpy.reductions import reduce

@@ -17,7 +17,7 @@ from lanefold._tracing.trace import refuse
 
 @implements("full", creates=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    rank = len(shape) if hasattr(shape, "__len__") else 1
+    rank = len(shape) if hasattr(shape, "__len__") and getattr(shape, "shape", None) != () else 1
     return ops.full(shape, fill_value, dtype, None, axes_in(order, rank))
 
 
@@ -104,7 +104,7 @@ def linspace(
     if num < 0:
         raise ValueError(f"linspace: the number of samples, {num}, must not be negative")
     if any(is_sequence(end) or getattr(end, "ndim", 0) > 0 for end in (start, stop)):
-        samples = _linspace_of_arrays(asarray(start) * 1.0, asarray(stop) * 1.0, num, endpoint, dtype)
+        samples = _linspace_of_arrays(start, stop, num, endpoint, dtype)
     else:
         samples = ops.linspace([start, stop], num, endpoint, dtype)
     if not retstep:
@@ -114,6 +114,8 @@ def linspace(
 
 
 def _linspace_of_arrays(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any) -> Any:
+    working = ops.result_type([start, stop, 1.0])
+    start, stop = asarray(start, working), asarray(stop, working)
     step = (stop - start) / max(num - bool(endpoint), 1)
     samples = arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim) * step + start
     if endpoint and num > 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanefold._array import asarray, axes_in, is_contiguous
+from lanefold._array import Tracer, asarray, axes_in, is_contiguous
 from lanefold._native import Array, ops, views
 from lanefold._numpy.table import implements, into
 from lanefold._tracing.library import is_sequence
@@ -18,6 +18,11 @@ from lanefold._tracing.trace import refuse
 def _listed(values: Any) -> list[Any]:
     """One value, or each of a sequence's."""
     return list(values) if is_sequence(values) or getattr(values, "ndim", 0) > 0 else [values]
+
+
+def allocated_like(x: Any, result: Any) -> Any:
+    """`result` as many of NumPy's functions of `x` allocate it: column-major if `x` is, and else row-major."""
+    return ops.copy(result, None, axes_in("A", asarray(x))) if type(result) is Tracer else result
 
 
 @implements("reshape")
@@ -130,7 +135,11 @@ def _join(name: str, arrays: Any, axis: int | None, out: Any, dtype: Any) -> Any
         if not all(np.can_cast(part._dtype, dtype, "same_kind") for part in parts):
             raise TypeError(f"{name}: cannot cast every part to {np.dtype(dtype)} under the rule 'same_kind'")
         parts = [asarray(part, dtype) for part in parts]
-    return into(out, name, ops.join(name, parts, axis))
+    joined = ops.join(name, parts, axis)
+    if name == "stack" and not all(map(is_contiguous, parts)):
+        # It is then in the memory order of a concatenation.
+        joined = ops.join("concat", [views.expand_dims(part, axis or 0) for part in parts], axis)
+    return into(out, name, joined)
 
 
 @implements("concatenate concat")
@@ -139,7 +148,7 @@ def _concatenate(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype
 
 
 @implements("stack")
-def _stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
     return _join("stack", arrays, axis, out, dtype)
 
 
@@ -156,6 +165,44 @@ def _column_stack(tup: Any) -> Any:
 @implements("append")
 def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
     return ops.join("concat", [arr, values], axis)
+
+
+@implements("block")
+def _block(arrays: Any) -> Any:
+    def depth_of(item: Any) -> int:
+        return 1 + depth_of(item[0]) if isinstance(item, list) else 0
+
+    def join(item: Any, depth: int) -> Any:
+        if isinstance(item, tuple) or isinstance(item, list) != (depth > 0):
+            refuse("block: only lists that are nested to one depth are supported")
+        if depth == 0:
+            return asarray(item)
+        parts = [join(part, depth - 1) for part in item]
+        rank = max(depth, *(part.ndim for part in parts))
+        return ops.join("concat", [views.expand_dims(part, range(rank - part.ndim)) for part in parts], -depth)
+
+    return ops.copy(join(arrays, depth_of(arrays)))
+
+
+@implements("delete")
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    x = ravel(arr) if axis is None else asarray(arr)
+    along = views.axis("delete", x, axis or 0)
+    positions = obj if type(obj) is slice else asarray(obj).concrete("delete")
+    kept = np.delete(np.arange(x.shape[along]), positions)
+    return allocated_like(x, ops.take(x, kept, along))
+
+
+@implements("insert")
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    x = ravel(arr) if axis is None else asarray(arr)
+    along, values = views.axis("insert", x, axis or 0), asarray(values, x.dtype)
+    if type(obj) is not int or abs(obj) > x.shape[along] or values.ndim > x.ndim:
+        refuse("insert: only one position, within the axis, is supported")
+    values = views.moveaxis(views.expand_dims(values, range(x.ndim - values.ndim)), 0, along)
+    values = views.broadcast_to(values, (*x.shape[:along], values.shape[along], *x.shape[along + 1 :]))
+    before, after = cut(x, [obj], along)
+    return allocated_like(x, ops.join("concat", [before, values, after], along))
 
 
 def cut(x: Any, positions: list[Any], axis: int) -> list[Any]:
@@ -176,7 +223,9 @@ def _splitter(even: bool) -> Callable[..., Any]:
 _split = implements("split")(_splitter(even=True))
 implements("array_split")(_splitter(even=False))
 implements("hsplit")(lambda ary, indices_or_sections: _split(ary, indices_or_sections, min(ary.ndim - 1, 1)))
+# Counting from the end makes the axis an error for a vector, as it is in NumPy.
 implements("vsplit")(lambda ary, indices_or_sections: _split(ary, indices_or_sections, min(-ary.ndim, -2)))
+implements("dsplit")(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
 
 
 @implements("unstack")
@@ -200,7 +249,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: {len(shifts)} shifts do not match {len(axes)} axes")
     pairs = zip(itertools.cycle(shifts), itertools.cycle(axes))
-    return ops.roll(a, list(itertools.islice(pairs, max(len(shifts), len(axes)))))
+    rolled = ops.roll(a, list(itertools.islice(pairs, max(len(shifts), len(axes)))))
+    return ops.copy(rolled, None, axes_in("C", rolled)) if axis is None else rolled
 
 
 @implements("pad")
@@ -212,12 +262,13 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
         raise ValueError(f"pad: widths of shape {widths.shape} do not fit shape {array.shape}")
     pairs = np.broadcast_to(widths, (array.ndim, 2)).tolist()
     if not hasattr(constant_values, "__len__"):
-        return ops.pad(array, pairs, mode, constant_values)
-    fills = views.broadcast_to(constant_values, (array.ndim, 2))
+        # NumPy converts the value as it would an array, so an integer wraps.
+        return allocated_like(array, ops.pad(array, pairs, mode, asarray(constant_values)))
+    padded, fills = array, views.broadcast_to(constant_values, (array.ndim, 2))
     for axis, side in itertools.product(range(array.ndim), range(2)):
         one_side = [[pairs[axis][side] * ((own, end) == (axis, side)) for end in range(2)] for own in range(array.ndim)]
-        array = ops.pad(array, one_side, mode, fills[axis, side])
-    return array
+        padded = ops.pad(padded, one_side, mode, fills[axis, side])
+    return allocated_like(array, padded)
 
 
 @implements("diff")
@@ -256,8 +307,11 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
 def _take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
     a, indices = asarray(a), asarray(indices)
     extent = a.size if axis is None else a.shape[views.axis("take", a, axis)]
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if mode != "raise":
-        indices = {"wrap": indices % extent, "clip": ops.clip(indices, 0, extent - 1)}[mode]
+        indices = asarray(indices, np.int64) if indices.dtype.kind in "iu" else indices
+        indices = indices % extent if mode == "wrap" else ops.clip(indices, 0, extent - 1)
     return into(out, "take", ops.take(a, indices, axis))
 
 

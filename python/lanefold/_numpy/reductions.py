@@ -88,6 +88,8 @@ def _truth(name: str) -> Callable[..., Any]:
 
 def _mean(name: str) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+        if out is not None and dtype is None and "float" in asarray(a)._type:
+            dtype = _dtype_for(out, a, dtype)
         return into(out, name, reduce(name, a, axis, keepdims, dtype))
 
     return function

@@ -9,6 +9,7 @@ import numpy as np
 
 from lanefold._array import asarray, elementwise
 from lanefold._native import ELEMENTWISE, ops
+from lanefold._numpy.manipulation import allocated_like
 from lanefold._numpy.reductions import reduce
 from lanefold._numpy.table import implements, into
 from lanefold._selection import Selection
@@ -38,6 +39,9 @@ class Ufunc:
             refuse(f"{name}: casting={casting!r} is not supported")
         if dtype is not None:
             operands = tuple(self._cast(operand, dtype, casting) for operand in operands)
+        if where is not True and self.name == "pow" and ops.result_type(list(operands)).kind == "i":
+            # A negative power of an integer is an error only where it is computed.
+            operands = (operands[0], ops.where(where, ops.copy(operands[1], ops.result_type(list(operands))), 0))
         result = self.apply(*operands)
         if dtype is not None and result._dtype != dtype:
             refuse(f"{name}: dtype={np.dtype(dtype)} is not supported")
@@ -114,7 +118,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 
 @implements("round around")
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    return into(out, "round", _call("round_to", a, decimals))
+    rounded = _call("round_to", a, decimals)
+    return into(out, "round", allocated_like(a, rounded) if decimals else rounded)
 
 
 @implements("fix")
@@ -149,7 +154,7 @@ def _isneginf(x: Any) -> Any:
 
 @implements("isclose")
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    b = elementwise("multiply", b, 1.0) if hasattr(b, "shape") else b
+    b = b if isinstance(b, int | float) else elementwise("multiply", b, 1.0)
     distance, size = elementwise("abs", elementwise("subtract", a, b)), abs(b)
     close = (distance <= atol + rtol * size) & elementwise("isfinite", b) | elementwise("equal", a, b)
     return close | elementwise("isnan", a) & elementwise("isnan", b) if equal_nan else close
@@ -181,7 +186,4 @@ def _polyval(p: Any, x: Any) -> Any:
 @implements("copyto")
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     value = src if hasattr(src, "shape") else ops.copy(src, ops.result_type([dst, src]))
-    _IDENTITY(value, out=dst, where=where, casting=casting)
-
-
-_IDENTITY = Ufunc("real", 1)
+    Ufunc("real", 1)(value, out=dst, where=where, casting=casting)

@@ -1,4 +1,4 @@
-"""The items of outside dicts, lists and tuples: reads are recorded, and changes are held back."""
+"""The items of outside dicts, lists, tuples and sets: reads are recorded, and changes are held back."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanefold._native import MISSING
 from lanefold._tracing.number import Number
+from lanefold._tracing.proxy import is_proxy, model_of
 from lanefold._tracing.trace import refuse
 from lanefold._tracing.values import is_value
 
@@ -104,6 +105,10 @@ class DictItems(MutableMapping[Any, Any]):
     def __len__(self) -> int:
         return len(self._keys())
 
+    def snapshot(self) -> dict[Any, Any]:
+        """A real dict of all the items."""
+        return dict(self)
+
     def popitem(self) -> tuple[Any, Any]:
         key = next(reversed(self._keys()))
         return key, self.pop(key)
@@ -111,7 +116,7 @@ class DictItems(MutableMapping[Any, Any]):
     def method(self, name: str) -> Callable[..., Any]:
         """The bound method that stands for `dict`'s of this name."""
         if name in ("copy", "__or__", "__ror__", "__eq__", "__ne__", "__reversed__", "__repr__"):
-            return getattr(dict(self), name)  # type: ignore[no-any-return]
+            return _read_only_method(self, name)
         if name in ("__init__", "__ior__", "move_to_end") or not hasattr(self, name):
             refuse(f"dict: `{name}` of an outside dict cannot be tracked")
         return getattr(self, name)  # type: ignore[no-any-return]
@@ -158,9 +163,10 @@ class ListItems(MutableSequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         if self._items is None and not self.appended and type(index) is int:
             return self._element(range(self._real_length())[index])
-        return self._snapshot()[index]
+        return self.snapshot()[index]
 
-    def _snapshot(self) -> Any:
+    def snapshot(self) -> Any:
+        """A real list or tuple of all the items."""
         return tuple(self._all()) if isinstance(self._real, tuple) else self._all()
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -199,7 +205,36 @@ class ListItems(MutableSequence[Any]):
         if name in ("__init__", "__imul__", "sort"):
             refuse(f"list: `{name}` of an outside list cannot be tracked")
         changes = name in ("append", "extend", "insert", "pop", "remove", "clear", "reverse", "__iadd__")
-        owner = (
-            self if changes or name in ("__getitem__", "__setitem__", "__delitem__", "__len__") else self._snapshot()
-        )
-        return getattr(owner, name)  # type: ignore[no-any-return]
+        if changes or name in ("__getitem__", "__setitem__", "__delitem__", "__len__"):
+            return getattr(self, name)  # type: ignore[no-any-return]
+        return _read_only_method(self, name)
+
+
+def _read_only_method(items: DictItems | ListItems, name: str) -> Callable[..., Any]:
+    """The method of a real container with these items. Its operators know only other real containers."""
+
+    def real(operand: Any) -> Any:
+        theirs = getattr(model_of(operand), "items", None) if is_proxy(operand) else None
+        return operand if theirs is None else theirs.snapshot()
+
+    method: Callable[..., Any] = getattr(items.snapshot(), name)
+    is_operator = name.startswith("__") and name != "__contains__"
+    return (lambda *operands: method(*map(real, operands))) if is_operator else method
+
+
+class Members(set[Any]):
+    """An outside set of immutable values, which can be read and not changed."""
+
+    slot: int
+    """Where each call finds the real set."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return set
+
+    def _change(self, *operands: Any) -> Any:
+        refuse("set: a change to an outside set cannot be repeated on later calls")
+
+    add = clear = discard = pop = remove = update = _change
+    difference_update = intersection_update = symmetric_difference_update = _change
+    __iand__ = __ior__ = __isub__ = __ixor__ = _change

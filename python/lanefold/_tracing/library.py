@@ -29,7 +29,7 @@ _IMPURE = frozenset(
     (
         "breakpoint compile eval exec globals id input __import__ from_dlpack frombuffer fromfile fromregex"
         " genfromtxt geterr load loadtxt memmap save savetxt savez savez_compressed seterr seterrcall"
-        " set_printoptions may_share_memory shares_memory"
+        " get_printoptions set_printoptions may_share_memory shares_memory"
     ).split()
 )
 
@@ -78,9 +78,12 @@ class Library(Model):
 
     def _subscript(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
-        if self.real is np.r_ and _has_array(parts) and not {slice, str} & set(map(type, parts)):
+        if self.real in (np.r_, np.c_) and _has_array(parts) and not {slice, str} & set(map(type, parts)):
             dtype = ops.result_type(list(parts))
-            return ops.join("concat", [IMPLEMENTATIONS["numpy"]["atleast_1d"](ops.copy(x, dtype)) for x in parts], 0)
+            arrays = [IMPLEMENTATIONS["numpy"]["atleast_1d"](ops.copy(part, dtype)) for part in parts]
+            if self.real is np.r_:
+                return ops.join("concat", arrays, 0)
+            return ops.join("concat", [array[:, None] if array.ndim == 1 else array for array in arrays], -1)
         return call_on_constants(self.real.__getitem__, (key,), {})
 
 
@@ -180,7 +183,8 @@ def call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     """Runs the function now, if all that it is given is the same on every call."""
     from lanefold._array import literal, operand
 
-    sources: list[Array] = []
+    # Each traced array, the real one that the function gets in its place, and that one's bytes beforehand.
+    lent: list[tuple[Array, np.ndarray[Any, Any], bytes]] = []
 
     def constant(value: Any) -> Any:
         if type(value) is Number:
@@ -196,10 +200,10 @@ def call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
             refuse(
                 f"{function.__name__}: this function is not supported", "Use the operations that docs/python.md lists"
             )
-        sources.append(array)
         elements = graph().evaluate(array)
         if isinstance(elements, np.ndarray):
-            elements.flags.writeable = False
+            elements.flags.writeable = array is value and array._writable
+            lent.append((array, elements, elements.tobytes()))
         return elements
 
     def traced(value: Any) -> Any:
@@ -207,12 +211,20 @@ def call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
             return type(value)(map(traced, value))
         if type(value) is not np.ndarray:
             return value
-        array = literal(value)
-        if sources and not value.flags.writeable:
-            views.tie(array, sources[0])
-        return array
+        copy = literal(value)
+        for array, elements, _ in lent:
+            if value is elements:
+                return array
+            if np.may_share_memory(value, elements):
+                views.tie(copy, array)
+        return copy
 
-    return traced(function(*map(constant, args), **{name: constant(value) for name, value in kwargs.items()}))
+    result = function(*map(constant, args), **{name: constant(value) for name, value in kwargs.items()})
+    for array, elements, before in lent:
+        elements.flags.writeable = False
+        if elements.tobytes() != before:
+            views.assign(array, literal(elements))
+    return traced(result)
 
 
 def _print(*values: Any, **options: Any) -> None:

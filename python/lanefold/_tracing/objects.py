@@ -127,6 +127,10 @@ class Instance(Model):
         found = self.members[name, after]
         if isinstance(member, property):
             return self.outside.constant(member.fget)(self.proxy)
+        if isinstance(member, functools.cached_property):
+            # Its own `__get__` takes a lock, which cannot be followed.
+            value = self.attributes[name] = self.outside.constant(member.func)(self.proxy)
+            return value
         if isinstance(member, classmethod):
             kind = self.outside.constant(self.kind)
             return types.MethodType(self.outside.constant(member.__func__), kind) if after else getattr(kind, name)

@@ -14,7 +14,7 @@ import numpy as np
 from lanefold._dlpack import is_producer, producer_input
 from lanefold._native import MISSING, Dispatcher, Memory, is_scalar
 from lanefold._tracing import library
-from lanefold._tracing.containers import DictItems, ListItems, Reference
+from lanefold._tracing.containers import DictItems, ListItems, Members, Reference
 from lanefold._tracing.number import Number, pin_all
 from lanefold._tracing.objects import NATIVE_METHODS, Class, Function, Globals, Instance, Module, refuse_native
 from lanefold._tracing.proxy import is_proxy, model_of
@@ -117,6 +117,8 @@ class Outside:
         slot = self.script.constant(value)
         if not _has_identity(value):
             return self.stand_in(slot, value)
+        if kind is types.BuiltinFunctionType and type(owner := value.__self__) in (np.ndarray, dict, list):
+            return getattr(self.stand_in(self.script.constant(owner), owner), value.__name__)
         if kind is types.BuiltinFunctionType:
             module = value.__module__ or type(value.__self__).__module__
             return lambda *args, **kwargs: refuse_native(value.__qualname__, module)
@@ -193,8 +195,10 @@ class Outside:
                 for name in ("func", "args", "keywords")
             )
             return functools.partial(function, *args, **kwargs)
-        if kind is set and is_value(members := frozenset(value)):
-            script.require_equal(script.call(frozenset, slot), members)
+        if kind is set and is_value(tuple(value)):
+            script.require_equal(script.call(tuple, slot), tuple(value))
+            members = Members(value)
+            members.slot = slot
             return members
         return self._model_for(slot, value, arguments).proxy
 
@@ -251,7 +255,7 @@ class Outside:
         if getattr(kind, name, None) is not unbound:
             return self.constant(member)
         slot = script.attribute(script.constant(kind), name)
-        if isinstance(member, property):
+        if isinstance(member, property | functools.cached_property):
             script.require_is(slot, member)
             return None
         return self.stand_in(slot, unbound)

@@ -13,7 +13,7 @@ import numpy as np
 from lanefold._array import operand
 from lanefold._native import Array, Compiled, Options
 from lanefold._selection import Selection
-from lanefold._tracing.containers import Reference
+from lanefold._tracing.containers import Members, Reference
 from lanefold._tracing.library import Converter
 from lanefold._tracing.number import Number
 from lanefold._tracing.objects import Instance
@@ -74,7 +74,7 @@ class Results:
         kind, known = type(value), Recipe(None)
         if kind in (np.ndarray, Selection) or issubclass(kind, Array):
             self._arrays.append((operand(value), known))
-        elif kind is Number or kind is Reference:
+        elif kind in (Number, Reference, Members):
             known.slot = value.slot
         elif is_proxy(value):
             model = model_of(value)

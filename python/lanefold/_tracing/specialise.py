@@ -123,7 +123,7 @@ def _pairs(result: Any, out: Any) -> list[tuple[Any, Any]]:
             raise ValueError(f"out: {len(out)} arrays were given for {len(results)} results")
         return [pair for value, place in zip(results, out, strict=True) for pair in _pairs(value, place)]
     if not hasattr(out, "__setitem__") or not hasattr(out, "shape") or isinstance(result, tuple | list | dict):
-        raise TypeError(f"out: a {out.__class__.__name__} cannot hold a {result.__class__.__name__}")
+        raise TypeError(f"out: type {out.__class__.__name__} cannot hold a result of type {result.__class__.__name__}")
     if (shape := tuple(getattr(result, "shape", ()))) != tuple(out.shape):
         raise ValueError(f"out: a result of shape {shape} does not fit shape {tuple(out.shape)}")
     return [(result, out)]

@@ -35,7 +35,11 @@ impl<'py> FromPyObject<'_, 'py> for Dtype {
         let descr = PyArrayDescr::new(object.py(), object)?;
         // SAFETY: `descr` is a live descriptor.
         let dtype = unsafe { dtype_of(object.py(), descr.as_ptr().cast()) };
-        dtype.map(Self).ok_or_else(|| UnsupportedError::new_err(format!("dtype: {descr} is not supported")))
+        dtype.map(Self).ok_or_else(|| {
+            UnsupportedError::new_err(format!(
+                "jit: dtype {descr} is not supported. Use a real type in native byte order"
+            ))
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::ptr;
 use pyo3::exceptions::PyException;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyList, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::{Action, Check, Load, Source, Step, missing};
@@ -173,8 +173,9 @@ fn indistinguishable(left: &Object<'_>, right: &Object<'_>) -> PyResult<bool> {
     if left.is(right) || left.get_type_ptr() != right.get_type_ptr() {
         return Ok(left.is(right));
     }
-    if let (Ok(left), Ok(right)) = (left.cast::<PyFloat>(), right.cast::<PyFloat>()) {
-        return Ok(left.value().to_bits() == right.value().to_bits());
+    if let Some(dtype) = numpy::scalar_dtype(left) {
+        // SAFETY: both have the type that `dtype` was found for.
+        return Ok(unsafe { numpy::read_scalar(left, dtype) == numpy::read_scalar(right, dtype) });
     }
     if let (Ok(left), Ok(right)) = (left.cast::<PyTuple>(), right.cast::<PyTuple>()) {
         let mut pairs = left.iter().zip(right);

@@ -133,7 +133,7 @@ impl Value {
         } else if let Ok(truth) = object.cast_exact::<PyBool>() {
             Ok(Operand::Bool(truth.is_true()))
         } else {
-            let integer = object.cast::<PyInt>().ok()?;
+            let integer = object.cast_exact::<PyInt>().ok()?;
             integer.extract::<i64>().map(i128::from).or_else(|_| integer.extract()).map(Operand::Int)
         };
         Some(constant.map(Self::Constant))
