@@ -64,8 +64,9 @@ def test_written_arithmetic_has_numpys_bits(dtype):
 
 
 @every_target
-def test_a_bfloat16_result_is_the_nearest_and_keeps_any_nan(target):
-    x = np.arange(1 << 16, dtype=np.uint16).view(lf.bfloat16)
+@pytest.mark.parametrize("dtype", [lf.bfloat16, lf.float32])
+def test_a_bfloat16_result_is_the_nearest_and_keeps_any_nan(dtype, target):
+    x = np.arange(1 << 16, dtype=np.uint16).view(lf.bfloat16).astype(dtype)
     scale = lf.jit(lambda x, factor: lf.astype(lf.astype(x, lf.float32) * factor, lf.bfloat16), target=target)
     nans = np.array([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001], np.uint32).view(np.float32)
     for factor in [*np.float32([1.5, 1 + 2**-8, -1 / 3, 2**-9]), *nans]:

@@ -92,18 +92,13 @@ impl Emitter<'_> {
         point.parity.is_some() && access.dtype == DType::BF16 && self.vector_stride(access) != 0
     }
 
-    /// The address and type of the bf16 pairs that hold `point`.
-    fn pairs(&mut self, access: &Access, point: &Point) -> (Address, Type) {
-        let before = if point.parity == Some(Parity::Odd) { 2 * self.lanes() as i32 } else { 0 };
-        (self.address(access, point).plus(-before), Type::new(Elem::I32, self.lanes()))
-    }
-
     /// The value of `access` at `point`, with each lane `gathered` bytes further on.
     pub fn load(&mut self, access: &Access, point: &Point, gathered: Option<Value>) -> Value {
         if self.is_paired(access, point) {
-            let (address, ty) = self.pairs(access, point);
-            let pairs = self.b.load(ty, address, point.active);
-            return scalar::from_bf16_pairs(&mut self.b, pairs, point.parity == Some(Parity::Odd));
+            let (is_odd, lanes) = (point.parity == Some(Parity::Odd), self.lanes());
+            let address = self.address(access, point).plus(if is_odd { -2 * lanes as i32 } else { 0 });
+            let pairs = self.b.load(Type::new(Elem::I32, lanes), address, point.active);
+            return scalar::from_bf16_pairs(&mut self.b, pairs, is_odd);
         }
         let stored = self.read(access, point, gathered);
         scalar::from_stored(&mut self.b, access.dtype, stored)
@@ -115,11 +110,16 @@ impl Emitter<'_> {
         self.write(access, point, stored, streaming);
     }
 
-    /// Writes the `even` and `odd` positions of the pair of vectors that `point` is one of.
-    pub fn store_pairs(&mut self, access: &Access, point: &Point, [even, odd]: [Value; 2], streaming: bool) {
-        let (even, odd) = (self.widened(even), self.widened(odd));
-        let (value, (address, ty)) = (scalar::to_bf16_pairs(&mut self.b, even, odd), self.pairs(access, point));
-        self.b.pinned(Op::Store(Store { address, value, lanes: ty.lanes, streaming }), Type::INDEX);
+    /// Writes two neighbouring vectors of bf16, of which `second` is the later.
+    pub fn store_pair(&mut self, access: &Access, second: &Point, values: [Value; 2], streaming: bool) {
+        let ([low, high], lanes) = (values.map(|value| self.widened(value)), self.lanes() as u8);
+        let mut value = scalar::to_bf16_pairs(&mut self.b, low, high);
+        if second.parity.is_none() {
+            let woven = self.b.bitcast(value, Elem::I16);
+            value = self.b.shuffle(woven, woven, (0..2 * lanes).map(|at| at % lanes * 2 + at / lanes));
+        }
+        let (address, lanes) = (self.address(access, second).plus(-2 * i32::from(lanes)), self.b.ty(value).lanes);
+        self.b.pinned(Op::Store(Store { address, value, lanes, streaming }), Type::INDEX);
     }
 
     /// The stored elements of `access` at `point`, each `gathered` bytes further on: one lane if they are all the same.

@@ -17,6 +17,7 @@ pub fn cast(from: DType, to: DType, x: Vector<'_>) -> Vector<'_> {
             let zero = x.zeros(elem(to));
             x.select(if to.is_float() { zero.constant(1.0) } else { zero.constant(1) }, zero)
         }
+        (DType::I8 | DType::U8, _) if to.is_float() => int_to_float(x, from.is_signed(), elem(to)),
         _ if to.is_half() => storage::round(to, narrow_for_half(from, to, x)),
         _ => match (from.is_float(), to.is_float()) {
             (true, true) => x.convert(Convert::Float, elem(to)),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use lanefold_kernel::{CacheLevel, Value};
 use lanefold_plan::cpu::{Loop, Nest, SUM_TRIPS, Write};
-use lanefold_plan::{Cpu, ExprId, Kind};
+use lanefold_plan::{Access, Cpu, ExprId, Kind};
 
 use crate::emitter::{Emitter, Lanes, Parity, Point};
 use crate::loops::{State, step_points};
@@ -208,7 +208,7 @@ impl<'a> Lowering<'a> {
             }
         }
         let mut marks = vec![emitter.b.mark()];
-        let mut evens = VecDeque::new();
+        let mut firsts = VecDeque::new();
         for (at, point) in points.iter().enumerate() {
             for (accumulator, range) in self.layout() {
                 let first = at * self.components % state.len();
@@ -219,12 +219,13 @@ impl<'a> Lowering<'a> {
             // A write in place must follow every read of its position.
             let values: Vec<Value> = self.nest.writes.iter().map(|write| emitter.value(write.value, point)).collect();
             for (Write { access, streaming, .. }, value) in self.nest.writes.iter().zip(values) {
-                if !emitter.is_paired(access, point) {
-                    emitter.store(access, point, value, *streaming);
-                } else if let Some(even) = evens.pop_front_if(|_| point.parity == Some(Parity::Odd)) {
-                    emitter.store_pairs(access, point, [even, value], *streaming);
-                } else {
-                    evens.push_back(value);
+                match self.is_second(emitter, access, points, point) {
+                    None => emitter.store(access, point, value, *streaming),
+                    Some(false) => firsts.push_back(value),
+                    Some(true) => {
+                        let first = firsts.pop_front().expect("the first of a pair comes before the second");
+                        emitter.store_pair(access, point, [first, value], *streaming);
+                    }
                 }
             }
             marks.push(emitter.b.mark());
@@ -233,6 +234,15 @@ impl<'a> Lowering<'a> {
             emitter.b.interleave(&marks, self.nest.spare_registers.saturating_sub(state.len()));
         }
         state
+    }
+
+    /// If `point` stores `access` together with a neighbour among `points`, whether it is the second of the two.
+    fn is_second(&self, emitter: &Emitter<'_>, access: &Access, points: &[Point], point: &Point) -> Option<bool> {
+        let Lanes { axis, count } = emitter.vector?;
+        let second = point.ahead(axis) | count;
+        let is_joined =
+            self.nest.joins_vectors && points.iter().any(|it| it.ahead(axis) == second && it.active == count);
+        (is_joined || emitter.is_paired(access, point)).then(|| point.ahead(axis) == second)
     }
 
     fn write_results(&self, emitter: &mut Emitter<'a>, points: &[Point], state: &[Value]) {

@@ -63,6 +63,8 @@ pub struct Nest {
     /// Whether two neighbouring vectors hold the even and the odd positions of their range, which is how bf16 unpacks
     /// most cheaply. Scratch holds them in that order too.
     pub pairs_vectors: bool,
+    /// Whether two neighbouring vectors of its one write, of bf16, are rounded and stored together.
+    pub joins_vectors: bool,
     /// The registers that copies of the body may fill when they are interleaved.
     pub spare_registers: usize,
 }

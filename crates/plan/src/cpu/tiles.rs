@@ -155,6 +155,8 @@ struct Shape {
     rereads: bool,
     /// Whether the second and last pass over the rows is that of a variance.
     has_variance: bool,
+    /// Whether many rows, of which two fit the cache, read the same operand.
+    shares_weights: bool,
     /// The tasks that the work is worth.
     tasks: usize,
 }
@@ -172,6 +174,9 @@ impl Shape {
             columns: vector.axis.filter(|&axis| kept.contains(axis) && !row.is_empty()),
             rereads: passes > 1,
             has_variance: passes == 2 && group.exprs.iter().any(|it| squared_deviation(&group.exprs, it.0).is_some()),
+            shares_weights: group.volume(kept) >= ENOUGH_TILES
+                && group.volume(row) <= L2_POSITIONS / 2
+                && group.loads().any(|load| AxisSet::in_affine(&load.address) == row),
             tasks: tasks_for(work_of(group)),
         }
     }
@@ -192,6 +197,9 @@ impl Tiler<'_> {
                 self.side = self.side.max(1 << positions.max(1).ilog2().div_ceil(2));
                 (kept, positions, IN_L2)
             }
+            None if rereads && shape.shares_weights && row_length > L1_POSITIONS / 2 => {
+                (kept, 2, "two rows share their weights")
+            }
             None if rereads => (kept, L1_POSITIONS / row_length, IN_L1),
             None => {
                 let positions = STREAMED_POSITIONS.min(task_positions) / row_length;
@@ -209,7 +217,8 @@ impl Tiler<'_> {
                 {
                     ((L2_POSITIONS / row_length).clamp(SHORTEST_RUN, 2 * SHORTEST_RUN), IN_L2)
                 } else {
-                    (RESULT_POSITIONS >> usize::from(rereads), "rows are read in long runs")
+                    let narrowing = usize::from(rereads) + usize::from(shape.has_variance);
+                    (RESULT_POSITIONS >> narrowing, "rows are read in long runs")
                 };
                 (kept, width.min(self.group.axes[columns].extent.max(task_positions / row_length)), reason)
             }
@@ -232,7 +241,8 @@ impl Tiler<'_> {
             (part, reason) = (L2_POSITIONS / width, "a tile that is read across its lines has to fit the cache");
         }
         if shape.has_variance && part * width > L2_POSITIONS && shape.row_length * width > 2 * L2_POSITIONS {
-            (part, reason) = (L2_POSITIONS / width, "a variance passes twice over each part, in the cache");
+            let positions = L2_POSITIONS << usize::from(shape.columns.is_some());
+            (part, reason) = (positions / width, "a variance passes twice over each part, in the cache");
         }
         if part > LONGEST_PART && positions::find(&self.group.exprs).is_some() {
             (part, reason) = (LONGEST_PART, "16-bit positions can count a part");

@@ -6,7 +6,9 @@ use lanefold_graph::{Affine, DType, Reducer, Scalar, ScalarOp};
 
 use super::domain::AxisState;
 use super::draft::{Draft, Filling, Slot};
-use crate::{Access, Anchor, Axis, AxisSet, Combine, ExprId, Group, Kind, Operands, Reduction, Role, Store, WindowDim};
+use crate::{
+    Access, Anchor, Axis, AxisSet, Combine, Expr, ExprId, Group, Kind, Operands, Reduction, Role, Store, WindowDim,
+};
 
 pub(super) fn finish(draft: &Draft) -> Group {
     let role = |axis| draft.domain.role(axis).expect("only loop axes are in order");
@@ -159,6 +161,7 @@ impl Finisher<'_> {
 
     fn simplified(&mut self, kind: &Kind, operands: &[ExprId], dtype: DType) -> ExprId {
         let exprs = &self.group.exprs;
+        let is_rounded = |it: &Expr| matches!(it.kind, Kind::Round | Kind::Map(ScalarOp::Cast)) && it.dtype == dtype;
         let kind =
             match *kind {
                 Kind::Load(ref access) => {
@@ -181,7 +184,7 @@ impl Finisher<'_> {
                     };
                     Kind::Window(reducer, dims.iter().map(dim).collect())
                 }
-                Kind::Round if exprs[operands[0]].kind == Kind::Round && exprs[operands[0]].dtype == dtype => {
+                Kind::Round if is_rounded(&exprs[operands[0]]) => {
                     return operands[0];
                 }
                 Kind::Map(ScalarOp::Cast) if exprs[operands[0]].dtype == dtype => return operands[0],

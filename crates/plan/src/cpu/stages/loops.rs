@@ -33,7 +33,7 @@ impl Stager<'_> {
         let mut loops: Vec<Loop> =
             scalar(outside).chain(vector_in(outside)).chain(scalar(over)).chain(vector_in(over)).collect();
         let mut reduced_loops = over.iter().count();
-        let accumulates = self.blocks_rows && over == self.row && !results.is_empty();
+        let accumulates = self.tiling.blocks_rows && over == self.row && !results.is_empty();
         if accumulates {
             let (last, columns) = (loops[loops.len() - 1].axis(), loops.len() - reduced_loops - 1);
             loops[columns..columns + reduced_loops].rotate_left(1);
@@ -41,10 +41,12 @@ impl Stager<'_> {
             reduced_loops = 1;
             after.extend(self.start_accumulators(outside, &mut results));
         }
-        let writes = (writes.into_iter())
-            .map(|Store { access, value }| Write { streaming: self.streams(&access, vector), access, value })
-            .collect();
         let pairs_vectors = self.vector.is_paired && vector.is_some_and(|it| Some(it.axis()) == self.vector.axis);
+        let joins_vectors = !pairs_vectors && matches!(&writes[..], [only] if self.can_join(only, vector));
+        let together = 1 + usize::from(pairs_vectors || joins_vectors);
+        let writes = (writes.into_iter())
+            .map(|Store { access, value }| Write { streaming: self.streams(&access, vector, together), access, value })
+            .collect();
         let spare_registers = self.cpu.vector_registers - RESERVED_REGISTERS;
         let mut nest = Nest {
             loops,
@@ -53,6 +55,7 @@ impl Stager<'_> {
             results,
             accumulates,
             pairs_vectors,
+            joins_vectors,
             spare_registers,
             ..Nest::default()
         };
@@ -151,13 +154,22 @@ impl Stager<'_> {
         Stage::Transpose(Transpose { read_axis: axis(&from), write_axis: axis(&to), from, to, lanes, prefetches })
     }
 
-    /// Whether a store should and can bypass the cache.
-    fn streams(&self, access: &Access, vector: Option<Loop>) -> bool {
+    /// See [`Nest::joins_vectors`].
+    fn can_join(&self, store: &Store, vector: Option<Loop>) -> bool {
+        let Some(Loop::Each { axis, lanes: 4.., unroll }) = vector else { return false };
+        unroll.is_multiple_of(2)
+            && store.access.dtype == DType::BF16
+            && store.access.contiguous_axis() == Some(axis)
+            && self.group.cuts(axis).is_empty()
+            && self.group.exprs.access(store.value).is_none()
+    }
+
+    /// Whether a store, of this many vectors `together`, should and can bypass the cache.
+    fn streams(&self, access: &Access, vector: Option<Loop>, together: usize) -> bool {
         let Some(Loop::Each { axis, lanes, .. }) = vector else { return false };
-        let stored = lanes << usize::from(self.vector.is_paired);
         outgrows_cache(self.moved, self.cpu)
             && self.group.cuts(axis).is_empty()
-            && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, stored, self.tile[axis]])
+            && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, lanes * together, self.tile[axis]])
     }
 
     pub(super) fn positions(&self, axes: AxisSet) -> usize {

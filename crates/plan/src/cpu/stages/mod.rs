@@ -1,5 +1,6 @@
 //! Cuts a group into stages, and gives a buffer to each value that passes from one stage to another.
 
+mod keep;
 mod loops;
 mod prefetch;
 mod unroll;
@@ -16,8 +17,10 @@ use super::vector::Vector;
 use super::{GridAxis, Kernel, Launch, positions, tasks_for, work_of};
 use crate::{AxisSet, Buffers, Choices, Cpu, ExprId, Group, Kind, Operands, Reduction, Role, Store};
 
-/// A value that costs more than this is kept for later stages, and a cheaper one is computed again.
-const KEEP_COST: usize = 5;
+/// The work of merging one part of one result, whose states come from another core's cache.
+const MERGE_WORK: usize = 16;
+/// The most columns in a tile of a merge.
+const MERGED_COLUMNS: usize = 256;
 
 pub(super) fn build(
     group: Group,
@@ -39,7 +42,7 @@ pub(super) fn build(
         cpu,
         buffers,
         vector,
-        blocks_rows: tiling.blocks_rows,
+        tiling,
         moved,
         parts: Vec::new(),
         is_split: false,
@@ -57,8 +60,9 @@ struct Stager<'a> {
     cpu: &'a Cpu,
     buffers: &'a mut Buffers,
     vector: &'a Vector,
+    tiling: &'a Tiling,
+    /// The tile of the open launch.
     tile: Vec<usize>,
-    blocks_rows: bool,
     kept: AxisSet,
     row: AxisSet,
     inner: AxisSet,
@@ -118,7 +122,8 @@ impl Stager<'_> {
             });
             let later: Vec<ExprId> = later.copied().chain(row_stores.iter().map(|store| store.value)).collect();
             let is_all = later.is_empty() && kept_stores.iter().all(|store| pass.contains(&store.value));
-            let direct = if is_all && !self.is_split && !self.blocks_rows { take(&mut kept_stores) } else { vec![] };
+            let direct =
+                if is_all && !self.is_split && !self.tiling.blocks_rows { take(&mut kept_stores) } else { vec![] };
             self.reduce(pass, &later, direct);
         }
         let values: Vec<ExprId> = row_stores.iter().map(|store| store.value).collect();
@@ -150,8 +155,7 @@ impl Stager<'_> {
             self.end_launch_if_split(self.kept);
         }
 
-        let worth_keeping =
-            if is_split { Vec::new() } else { self.worth_keeping(&operands, later, outside | over, over) };
+        let keeps = self.keeps(&operands, later, outside | over, over, is_split);
         let states = self.group.exprs.states(reductions);
         let parts: AxisSet = self.parts.iter().filter(|_| is_split).map(|part| part.1).collect();
         let home = |stager: &mut Self, &value: &ExprId| {
@@ -161,9 +165,6 @@ impl Stager<'_> {
             Store { access, value }
         };
         let results = if direct.is_empty() { states.iter().map(|state| home(self, state)).collect() } else { direct };
-        let keeps: Vec<Store> = (worth_keeping.into_iter())
-            .map(|value| Store { access: self.scratch(outside | over, self.group.lossless_dtype(value)), value })
-            .collect();
         self.nest(outside, over, keeps.clone(), results.clone());
         self.remember(&keeps);
         if is_split {
@@ -223,26 +224,6 @@ impl Stager<'_> {
         values.into_iter().map(store).collect()
     }
 
-    /// The costly values over `axes` that both this pass and `later` ones need, if the cache has room for them.
-    fn worth_keeping(&self, now: &[ExprId], later: &[ExprId], axes: AxisSet, over: AxisSet) -> Vec<ExprId> {
-        let exprs = &self.group.exprs;
-        let is_known = |id| self.known.contains_key(&id);
-        let is_cut = |id: ExprId| matches!(exprs[id].kind, Kind::Cut { .. });
-        let computed = exprs.needed(now.iter().copied(), |id| is_known(id) || is_cut(id));
-        let mut shared = self.frontier(later, |id| computed.binary_search(&id).is_ok() && exprs.axes(id).meets(over));
-        let bytes = self.positions(axes).saturating_mul(4 * shared.len());
-        let least_cost = match bytes {
-            _ if bytes <= self.cpu.l2_bytes / 2 => KEEP_COST,
-            _ if bytes <= (self.cpu.l3_bytes / 8).min(super::MAX_SCRATCH_BYTES / 8) => 2 * KEEP_COST,
-            _ => return Vec::new(),
-        };
-        shared.retain(|&id| {
-            let steps = exprs.needed([id], is_known).into_iter().filter(|&step| exprs.axes(step).meets(over));
-            steps.map(|step| if is_known(step) { 1 } else { exprs[step].kind.cost() }).sum::<usize>() > least_cost
-        });
-        shared
-    }
-
     fn remember(&mut self, stores: &[Store]) {
         for store in stores {
             // A position that was widened stays wide.
@@ -281,10 +262,16 @@ impl Stager<'_> {
             order.iter().map(|&axis| GridAxis { axis, tile: self.tile[axis], part: part(axis) }).collect();
         let count: usize = order.iter().map(|&axis| tiles(axis)).product();
         let parts: usize = self.parts.iter().map(|part| self.tile[part.1]).product();
-        let work = if parts > 1 && axes == self.kept { self.group.volume(axes) * parts * 2 } else { self.work };
+        let is_merge = parts > 1 && axes == self.kept;
+        let work = if is_merge { self.group.volume(axes) * parts * MERGE_WORK } else { self.work };
         let tiles_per_task = count.div_ceil(tasks_for(work));
         self.add_prefetches(&grid);
         self.transposed.clear();
         self.launches.push(Launch { grid, tiles_per_task, ..take(&mut self.launch) });
+        // A merge follows each split pass. It has few positions to share out, so its tiles are narrow.
+        if let Some(columns) = self.vector.axis.filter(|&axis| parts > 1 && self.kept.contains(axis)) {
+            let widest = self.tiling.tile[columns];
+            self.tile[columns] = if is_merge { widest } else { widest.min(MERGED_COLUMNS) };
+        }
     }
 }

@@ -9,6 +9,8 @@ use crate::{ExprId, Kind};
 const SHORT_ROW_VECTORS: usize = 32;
 /// The most trips of a loop that is written out in full.
 const STRAIGHT_TRIPS: usize = 16;
+/// The same for the vectors of a row, since each length of row then needs code of its own.
+const STRAIGHT_VECTORS: usize = 8;
 /// The most instructions that doing so may give.
 const STRAIGHT_COST: usize = 256;
 /// The instructions that two rows must have in common to be mapped together.
@@ -96,13 +98,12 @@ impl Stager<'_> {
             return;
         };
         let together = 1 + usize::from(nest.pairs_vectors);
-        let wanted = match registers_in_trip(body.cost) {
-            ACCUMULATORS if vectors <= 2 * together => 2 * ACCUMULATORS,
-            registers => (registers / together).max(2),
-        };
-        *rows = wanted.min(*lanes).min(1 << body.most_copies().ilog2());
+        let most = (*lanes).min(1 << body.most_copies().ilog2());
+        let straight =
+            [most, most / 2].into_iter().find(|&rows| vectors <= STRAIGHT_VECTORS && body.is_straight(vectors, rows));
+        *rows = straight.unwrap_or(0).max((registers_in_trip(body.cost) / together).max(2)).min(most);
         if *rows > 1 {
-            nest.is_serial = vectors <= ACCUMULATORS * together && body.is_straight(vectors, *rows);
+            nest.is_serial = vectors <= STRAIGHT_VECTORS && body.is_straight(vectors, *rows);
             *unroll = if nest.is_serial { vectors.next_multiple_of(together) } else { together };
         }
     }
