@@ -95,6 +95,14 @@ class Traced(Array):
             trace.derived[key] = trace.graph.evaluate(self)
         return trace.derived[key]
 
+    @property
+    def T(self) -> Any:
+        return views.permute_dims(self, None)
+
+    @property
+    def mT(self) -> Any:
+        return views.matrix_transpose(self)
+
     def __bool__(self) -> bool:
         return bool(self.concrete("bool"))
 
@@ -237,14 +245,6 @@ class NumPyMethods(Traced):
     @property
     def flags(self) -> Any:
         return Flags(self)
-
-    @property
-    def T(self) -> Any:
-        return views.permute_dims(self, None)
-
-    @property
-    def mT(self) -> Any:
-        return views.matrix_transpose(self)
 
     @property
     def real(self) -> Any:

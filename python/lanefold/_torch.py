@@ -102,14 +102,6 @@ class TensorTracer(Elements):
     def shape(self) -> Any:
         return torch.Size(super().shape)
 
-    @property
-    def T(self) -> Any:
-        return views.permute_dims(self, None)
-
-    @property
-    def mT(self) -> Any:
-        return views.matrix_transpose(self)
-
     def __getitem__(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         arrays = [item for item in items if isinstance(item, Elements | list)]
