@@ -1,5 +1,6 @@
 //! This processor: its instruction set, its caches, and the code generator for it.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 
 use lanefold_graph::{Error, ErrorKind, Result};
@@ -16,8 +17,18 @@ const CACHED_KERNELS: usize = 2048;
 type CodeCache = Cache<(CpuTarget, Kernel), Arc<dyn Code>>;
 static CODE: CodeCache = Cache::new(CACHED_KERNELS);
 
-/// Bytes in the first three levels of data cache; where the processor does not say, those of a common one.
-static CACHES: LazyLock<[usize; 3]> = LazyLock::new(|| {
+/// Bytes in the first three levels of data cache.
+static CACHES: LazyLock<[usize; 3]> = LazyLock::new(|| named_caches().unwrap_or_else(detected_caches));
+
+/// The sizes that `LANEFOLD_CACHE_KIB` gives, such as `48,1024,8192`.
+fn named_caches() -> Option<[usize; 3]> {
+    let text = std::env::var("LANEFOLD_CACHE_KIB").ok()?;
+    let bytes = text.split(',').map(|kib| Some((kib.trim().parse::<NonZeroU32>().ok()?.get() as usize) << 10));
+    bytes.collect::<Option<Vec<usize>>>()?.try_into().ok()
+}
+
+/// What the processor says, or else the sizes of a common one.
+fn detected_caches() -> [usize; 3] {
     #[allow(unused_mut)]
     let mut bytes = [32 << 10, 512 << 10, 16 << 20];
     #[cfg(target_arch = "x86_64")]
@@ -28,7 +39,7 @@ static CACHES: LazyLock<[usize; 3]> = LazyLock::new(|| {
         }
     }
     bytes
-});
+}
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
