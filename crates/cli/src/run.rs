@@ -142,7 +142,7 @@ pub fn run(args: &RunArgs, settings: &Settings) -> Result<Status> {
         });
         print(serde_json::to_string(&Outcome {
             function: &function.name,
-            target: &options.target.name(),
+            target: options.target.name(),
             inputs: call.shapes(),
             seed: call.is_random().then_some(settings.seed),
             results: entries.collect(),
