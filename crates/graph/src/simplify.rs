@@ -2,7 +2,7 @@
 
 use crate::error::{ensure, error};
 use crate::layout::row_major_steps;
-use crate::{Affine, Builder, GatherAxis, IndexMap, Node, NodeId, Op, Reducer, Result, Scalar, ScalarOp, Tuple};
+use crate::{Affine, Builder, GatherAxis, IndexMap, Node, NodeId, Op, Reducer, Result, Scalar, ScalarOp, Shape, Tuple};
 
 impl Builder {
     /// The id of a node with the value of `node`, which is already checked.
@@ -45,7 +45,14 @@ impl Builder {
             (&Op::Fold(_, result), _) if node.operands.iter().any(|&operand| is_empty(operand)) => {
                 Ok(node.operands[result])
             }
-            (Op::Contract(_), _) if is_empty(first) => self.filled(&node, Scalar::zero(node.dtype)),
+            // It stays a contraction, of one zero, so that it takes the schedule of one.
+            (Op::Contract(_), _) if is_empty(first) => {
+                let shape: Shape = source.shape.iter().map(|&extent| extent.max(1)).collect();
+                for factor in &mut node.operands {
+                    *factor = self.splat(Scalar::zero(self[*factor].dtype), &shape)?;
+                }
+                self.intern(node)
+            }
             _ => self.intern(node),
         }
     }
