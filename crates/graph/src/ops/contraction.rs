@@ -5,7 +5,7 @@ use super::{Operand, broadcast_shapes};
 use crate::error::{ensure, error};
 use crate::layout::without_axes;
 use crate::verify::{can_contract, check_shape};
-use crate::{Axes, Builder, DType, NodeId, Result, ScalarOp, Shape, Tuple};
+use crate::{Axes, Builder, DType, NodeId, Reducer, Result, ScalarOp, Shape, Tuple};
 
 /// One side of a product: a tensor, and the axis of the product's domain that each of its own axes runs along.
 pub(super) type Factor = (NodeId, Axes);
@@ -125,9 +125,18 @@ impl Builder {
             let converted = self.cast(factors[side].0, types[side])?;
             self.spread(converted, domain, factors[side].1.iter().copied())
         });
-        let result = match summed.is_empty() {
-            true => self.map(ScalarOp::Mul, &[left?, right?])?,
-            false => self.contract(left?, right?, &summed, total)?,
+        // Dot products of rows use no element twice. Unless they widen, they are plain sums, and fuse as a norm does.
+        let is_plain = kept > 0
+            && factors.iter().all(|factor| (0..domain.len()).all(|axis| factor.1.contains(&axis)))
+            && types == [total; 2]
+            && !total.is_half();
+        let result = if summed.is_empty() {
+            self.map(ScalarOp::Mul, &[left?, right?])?
+        } else if is_plain {
+            let products = self.map(ScalarOp::Mul, &[left?, right?])?;
+            self.reduce(Reducer::Sum, products, &summed)?
+        } else {
+            self.contract(left?, right?, &summed, total)?
         };
         self.cast(result, dtype)
     }
