@@ -17,6 +17,8 @@ pub struct Group {
     pub stores: Vec<Store>,
     /// The kind of reduction that the group is built round.
     pub anchor: Anchor,
+    /// Whether that is a contraction of bf16, which alone may flush subnormals.
+    pub may_flush: bool,
 }
 
 /// The kind of reduction that a group is built round.

@@ -58,6 +58,7 @@ pub(super) struct Draft {
     pub slots: PrimaryMap<Slot, Filling>,
     pub stores: Vec<DraftStore>,
     pub anchor: Anchor,
+    pub may_flush: bool,
     /// Set once the axes are divided into kept and row axes, which may be before a reduction is reached.
     pub rows: Option<RowShape>,
     pub reductions: usize,
@@ -86,6 +87,7 @@ impl Draft {
             slots: PrimaryMap::new(),
             stores: Vec::new(),
             anchor: Anchor::None,
+            may_flush: false,
             rows: None,
             reductions: 0,
             fold: None,

@@ -381,6 +381,7 @@ impl Fuser<'_> {
             return None;
         }
         self.drafts[at.group].anchor = Anchor::Contraction;
+        self.drafts[at.group].may_flush = self.graph[node.operands[0]].dtype == DType::BF16;
         let map = self.open_axes(node.operands[0], axes, at, Role::Row);
         let dtype = node.dtype.compute();
         let factors = [0, 1].map(|side| {

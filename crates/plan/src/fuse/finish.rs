@@ -22,7 +22,8 @@ pub(super) fn finish(draft: &Draft) -> Group {
 
     let mut renamed = vec![None; draft.domain.axes.len()];
     axes.iter().enumerate().for_each(|(new, &(old, _))| renamed[old] = Some(new));
-    let group = Group { axes: axes.into_iter().map(|axis| axis.1).collect(), anchor, ..Group::default() };
+    let axes = axes.into_iter().map(|axis| axis.1).collect();
+    let group = Group { axes, anchor, may_flush: draft.may_flush, ..Group::default() };
     let mut finisher = Finisher { draft, renamed, group, done: SecondaryMap::new() };
     for store in &draft.stores {
         let access = store.place.access(&store.map);

@@ -89,7 +89,7 @@ impl Arithmetic {
         };
         let (mixed, opposite) = ([DType::U8, DType::I8], [DType::I8, DType::U8]);
         let dots = [
-            (cpu.dot_bf16, [DType::BF16; 2]),
+            (cpu.dot_bf16 && group.may_flush, [DType::BF16; 2]),
             (cpu.dot_i16, [DType::I16; 2]),
             (cpu.dot_u8_i8, mixed),
             (cpu.dot_u8_i8, opposite),
