@@ -151,9 +151,14 @@ impl<'a> Emitter<'a> {
             state = self.repeat([start, stop, step], state, &mut |this, &at, state| trip(this, at, size, state));
             start = stop;
         }
-        for rest in distinct(lengths.iter().map(|length| length % full)) {
+        let rests = distinct(lengths.iter().map(|length| length % full));
+        for &rest in &rests {
             if lengths.iter().all(|length| length % full == rest) {
                 state = trip(self, start, rest, state);
+            } else if rests.len() == 1 && !state.is_empty() {
+                // A loop of one trip or none keeps the state in its registers, where a branch would move it all.
+                let step = self.b.index(rest as i64);
+                state = self.repeat([start, end, step], state, &mut |this, _, state| trip(this, start, rest, state));
             } else {
                 let last = self.b.index_op(Binary::Add, start, rest as i64);
                 state =

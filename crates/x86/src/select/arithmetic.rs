@@ -165,7 +165,8 @@ impl Selector<'_> {
             Dot::I16 if self.isa.vnni => op::DOT_I16,
             Dot::I16 => {
                 let products = self.apply(op::MUL_ADD_PAIRS, shape.width, a, b);
-                return self.binary(Add, shape, sum, products);
+                // Added in place, the accumulators of a loop need no moves at the end of a trip.
+                return self.update(shape.pick(&op::ADD), shape.width, [sum, sum, products]);
             }
         };
         self.update(opcode, shape.width, [sum, a, b])
