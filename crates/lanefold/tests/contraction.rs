@@ -1,6 +1,7 @@
 //! Contractions on every CPU target, against the reference: each form of microkernel with ragged edges, every type
 //! and layout, fused work on both sides, and forced schedules.
 
+use half::bf16;
 use lanefold::DType::{self, *};
 use lanefold::check::{Data, check, seeded_inputs, varied_schedule};
 use lanefold::{ErrorKind, Graph, Layout, Options, Overrides, Program, Schedule, Sharding, Target, compile};
@@ -46,10 +47,12 @@ struct Case {
     dtypes: [DType; 3],
     lays: [Lay; 2],
     fused: Fused,
+    /// Whether the left factor is the right one too.
+    is_square: bool,
 }
 
 fn matmul([m, k, n]: [usize; 3], dtypes: [DType; 3], lays: [Lay; 2]) -> Case {
-    Case { subscripts: "ab,bc->ac", extents: vec![m, k, n], dtypes, lays, fused: Fused::Nothing }
+    Case { subscripts: "ab,bc->ac", extents: vec![m, k, n], dtypes, lays, fused: Fused::Nothing, is_square: false }
 }
 
 fn layout(dtype: DType, shape: &[usize], lay: Lay) -> Layout {
@@ -82,7 +85,9 @@ impl Case {
         let stored = if self.fused == Fused::Dequantise { I8 } else { right_type };
         let mut left = b.input(layout(left_type, &shapes[0], self.lays[0]))?;
         let mut right = b.input(layout(stored, &shapes[1], self.lays[1]))?;
-        if self.fused == Fused::Dequantise {
+        if self.is_square {
+            right = left;
+        } else if self.fused == Fused::Dequantise {
             let (numbers, scales) = (b.cast(right, right_type)?, input(&mut b, right_type, &shapes[1][1..])?);
             right = apply(&mut b, "multiply", numbers, scales)?;
         } else if self.fused == Fused::Quotient {
@@ -116,6 +121,10 @@ impl Case {
 
     fn compile(&self, target: Target, forced: &Overrides) -> Result<Program> {
         compile(self.graph()?, &Options { target, schedule: Schedule::All(forced.clone()) })
+    }
+
+    fn explain(&self, forced: &Overrides) -> String {
+        self.compile(Target::Cpu, forced).unwrap().explain().to_string()
     }
 
     /// Checks the case on small integers, which show a dropped element, and on numbers that round or wrap.
@@ -218,6 +227,39 @@ fn strided_factors_and_many_axes() {
 }
 
 #[test]
+fn factors_that_lie_along_the_batch() {
+    let shapes: [&[usize]; 4] = [&[21, 19, 11, 17], &[5, 70, 9, 3], &[37, 1, 600, 67], &[9, 3, 5, 4]];
+    let types = [[F32; 3], [F64; 3], [BF16; 3], [I8, I8, I32]];
+    let cases = shapes.into_iter().enumerate().flat_map(|(number, extents)| {
+        LAYS[1..].iter().enumerate().map(move |(at, &lays)| Case {
+            subscripts: "abc,acd->abd",
+            extents: extents.into(),
+            ..matmul([0; 3], types[(number + at) % 4], lays)
+        })
+    });
+    let cases: Vec<Case> = cases.collect();
+    assert!(cases[0].explain(&Overrides::default()).contains("transpose b1"));
+    check_all(cases.into_iter().map(by_default));
+}
+
+#[test]
+fn a_matrix_times_its_transpose_is_computed_once() {
+    let none = Overrides::default;
+    let kinds = [
+        ([F32; 3], Rows, Fused::Nothing, none()),
+        ([F64; 3], Columns, Fused::BiasGelu, none()),
+        ([BF16; 3], Columns, Fused::Nothing, Overrides { split: Some(3), ..none() }),
+        ([I8, I8, I32], Rows, Fused::TwoResults, Overrides { tile: Some(vec![10, 23, 16]), ..none() }),
+        ([F32; 3], Rows, Fused::InPlace, none()),
+    ];
+    check_all(kinds.map(|(dtypes, lay, fused, forced)| {
+        let case = Case { subscripts: "ab,cb->ac", fused, is_square: true, ..matmul([101, 67, 101], dtypes, [lay; 2]) };
+        assert_eq!(case.explain(&forced).contains("triangle"), fused != Fused::InPlace, "{case:?}");
+        (case, forced)
+    }));
+}
+
+#[test]
 fn work_fuses_into_the_factors_and_the_result() {
     let kinds = [
         (Fused::InPlace, [F32; 3]),
@@ -257,14 +299,15 @@ fn forced_schedules_are_followed() {
     for (forced, shown) in schedules {
         for (dtypes, lays) in [([F32; 3], LAYS[0]), ([I8, I8, I32], LAYS[1])] {
             let case = matmul([19, 81, 41], dtypes, lays);
-            let plan = case.compile(Target::Cpu, &forced).unwrap().explain().to_string();
+            let plan = case.explain(&forced);
             assert!(plan.contains(shown), "{forced:?} gave\n{plan}");
             cases.push((case, forced.clone()));
         }
     }
     let as_m_n_k = Overrides { tile: Some(vec![4, 8, 16]), ..none() };
     let batch = Case { subscripts: "abc,acd->abd", extents: vec![3, 9, 20, 17], ..cases[0].0.clone() };
-    cases.extend([batch, matmul([1, 40, 30], [F32; 3], LAYS[0])].map(|case| (case, as_m_n_k.clone())));
+    let fewer_axes = [[1, 40, 30], [9, 1, 30], [9, 0, 30]].map(|shape| matmul(shape, [F32; 3], LAYS[0]));
+    cases.extend(fewer_axes.into_iter().chain([batch]).map(|case| (case, as_m_n_k.clone())));
     check_all(cases);
 }
 
@@ -298,6 +341,24 @@ fn a_long_sum_of_ones_does_not_stick() {
 }
 
 #[test]
+fn bf16_that_is_cast_to_f32_keeps_its_subnormals() {
+    const SIDE: usize = 32;
+    let mut b = Builder::new();
+    let [left, right] = [0, 1].map(|_| {
+        let factor = b.input(Layout::row_major(BF16, &[SIDE; 2])).unwrap();
+        b.cast(factor, F32).unwrap()
+    });
+    let product = b.matmul(left, right, None).unwrap();
+    b.output(product, Destination::Strided(Layout::row_major(F32, &[SIDE; 2]).strides)).unwrap();
+    let program = compile(b.finish(), &Options::default()).unwrap();
+    let mut factors = [bf16::MIN_POSITIVE_SUBNORMAL, bf16::ONE].map(|element| [element; SIDE * SIDE]);
+    let (inputs, mut sums) = (factors.each_mut().map(|it| it.as_mut_ptr().cast()), [0f32; SIDE * SIDE]);
+    // SAFETY: each buffer holds the whole of its matrix.
+    unsafe { program.run(&inputs, &[sums.as_mut_ptr().cast()], lanefold::pool()) }.unwrap();
+    assert_eq!(sums, [SIDE as f32 * bf16::MIN_POSITIVE_SUBNORMAL.to_f32(); SIDE * SIDE]);
+}
+
+#[test]
 #[ignore = "takes a minute"]
 fn random_products_under_random_schedules() {
     let lays = [Rows, Rows, Rows, Columns, Columns, Columns, Sparse, Scattered, Far];
@@ -309,8 +370,12 @@ fn random_products_under_random_schedules() {
         let extents = [70f64, 1500.0, 130.0, 4.0].map(|most| most.powf(random.random()).round() as usize).into();
         let dtypes = *TYPES[..14].choose(random)?;
         let fused = Some(*kinds.choose(random)?).filter(|_| dtypes[0].is_float()).unwrap_or(Fused::InPlace);
-        let case =
-            Case { subscripts, extents, dtypes, lays: [*lays[..8].choose(random)?, *lays.choose(random)?], fused };
+        let case = Case {
+            subscripts,
+            extents,
+            fused,
+            ..matmul([0; 3], dtypes, [*lays[..8].choose(random)?, *lays.choose(random)?])
+        };
         let program = case.compile(Target::Cpu, &Overrides::default()).unwrap();
         let forced = match varied_schedule(&program, seed) {
             Schedule::Each(mut each) if each.len() == 1 && seed % 2 == 1 => each.pop()?,

@@ -65,6 +65,9 @@ impl CpuTarget {
                 report
                     .steps
                     .push(format!("launch: {tasks} tasks, each with {} bytes of scratch", launch.scratch_bytes));
+                report.steps.extend(launch.triangle.map(|[rows, columns]| {
+                    format!("  only the triangle i{rows} >= i{columns}, which is mirrored as it is stored")
+                }));
                 report.steps.extend(launch.stages.iter().map(|stage| format!("  {stage}")));
                 report.ir += &lowered.kernel.to_string();
                 report.code += &self.code(lowered.kernel)?.assembly();

@@ -18,6 +18,9 @@ pub fn lower<'a>(group: &'a Group, launch: &'a Launch, features: Features) -> (L
     let tiles: usize = launch.grid.iter().map(|it| group.axes[it.axis].extent.div_ceil(it.tile)).product();
     let run_tile = |emitter: &mut Emitter<'a>, tile: Value| {
         enter_tile(emitter, &launch.grid, tile);
+        if let Some(axes) = launch.triangle {
+            clip_to_triangle(emitter, axes);
+        }
         for stage in &launch.stages {
             emitter.scoped(|emitter| match stage {
                 Stage::Nest(nest) => nest::lower(emitter, nest),
@@ -66,4 +69,12 @@ fn enter_tile(emitter: &mut Emitter<'_>, grid: &[GridAxis], mut number: Value) {
             (position.origin, position.local) = (along, Some(b.index(0)));
         }
     }
+}
+
+/// Starts the tile's `rows` at the first of its `columns`, which may leave none.
+fn clip_to_triangle(emitter: &mut Emitter<'_>, [rows, columns]: [usize; 2]) {
+    let diagonal = emitter.b.sub(emitter.positions[columns].origin, emitter.positions[rows].origin);
+    let span = &mut emitter.positions[rows].span;
+    span.start = emitter.b.binary(Binary::Max, span.start, diagonal);
+    span.lengths.clear();
 }

@@ -63,6 +63,9 @@ pub fn schedule(mut group: Group, cpu: &Cpu, overrides: &Overrides, buffers: &mu
     let kernel = if let Some(product) = product.filter(|it| contraction::has_reuse(&group, it)) {
         contraction::schedule(group, &product, cpu, overrides, buffers)?
     } else {
+        if let Some(product) = product.filter(|it| it.depth.is_empty()) {
+            contraction::drop_sum(&mut group, &product);
+        }
         maxima::split_off_nans(&mut group);
         if overrides.tile.is_none() && overrides.split.is_none() {
             positions::narrow(&mut group);

@@ -2,15 +2,19 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use lanefold_graph::DType;
+
 use super::Product;
 use super::window::WindowStage;
-use crate::{Access, AxisSet, ExprId, Store};
+use crate::{Access, AxisSet, Cpu, ExprId, Store};
 
 /// One parallel pass: each tile of a grid runs every stage in turn.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
     /// The axes that are divided, outermost first. A tile holds the whole of every other.
     pub grid: Vec<GridAxis>,
+    /// Two axes, if a tile leaves out the positions of the first that come before all of its own along the second.
+    pub triangle: Option<[usize; 2]>,
     /// How many neighbouring tiles make one task.
     pub tiles_per_task: usize,
     /// The scratch memory of one task.
@@ -129,6 +133,13 @@ pub struct Transpose {
     pub lanes: usize,
     /// Whether the tensor's lines are fetched a few blocks ahead.
     pub prefetches: bool,
+}
+
+impl Transpose {
+    /// The side of the largest block of `dtype` that `cpu` can turn in its registers.
+    pub(super) fn side(cpu: &Cpu, dtype: DType) -> usize {
+        (cpu.vector_bits / 8 / dtype.bytes()).min((cpu.vector_registers / 2).next_power_of_two())
+    }
 }
 
 impl Display for Stage {

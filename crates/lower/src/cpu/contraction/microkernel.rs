@@ -80,7 +80,9 @@ impl<'a> Lowering<'a> {
         let sums = self.each_trip(emitter, start, &mut |emitter, depths, mut sums| {
             if depths.len() == self.it.unroll {
                 let addresses = &mut sums[count * self.it.copies..];
-                tile.prefetches.iter().zip(addresses).for_each(|((sweep, _), address)| sweep.fetch(emitter, address));
+                for (&(sweep, first), address) in tile.prefetches.iter().zip(addresses) {
+                    sweep.fetch(emitter, first, address);
+                }
             }
             for number in 0..depths.len() {
                 self.take_step(emitter, tile, depths, number, &mut sums[number % self.it.copies * count..][..count]);

@@ -103,7 +103,7 @@ impl<'a> Lowering<'a> {
         let [down, across] = [rows.axis, columns.axis].map(|axis| emitter.positions[axis].span.longest);
         let strips = |positions: usize| positions.div_ceil(columns.registers * self.width());
         let sweeps = [
-            self.sweep(emitter, rows, rows.registers, strips(columns.block)),
+            self.sweep(emitter, rows, rows.block, strips(columns.block) * rows.block.div_ceil(rows.registers)),
             self.sweep(emitter, columns, across, strips(across) * down.div_ceil(rows.registers)),
         ];
         let block = Block { is_first, is_last, sweeps };
@@ -114,28 +114,30 @@ impl<'a> Lowering<'a> {
             each_position(emitter, &self.it.outer_rows, cursor, &mut |emitter, (), cursor| {
                 each_block(emitter, &[(rows.axis, rows.block)], cursor, &mut |emitter, (), cursor| {
                     self.pack(emitter, rows);
-                    emitter.for_vectors(rows.axis, (1, rows.registers), &[], cursor, &mut |emitter, rows, cursor| {
-                        self.pass(emitter, block, rows, cursor)
-                    })
+                    let (of_columns, cursors) = (cursor.len(), [self.rows_cursor(emitter), cursor].concat());
+                    let mut cursors = emitter.for_vectors(
+                        rows.axis,
+                        (1, rows.registers),
+                        &[],
+                        cursors,
+                        &mut |emitter, rows, cursors| self.pass(emitter, block, rows, cursors),
+                    );
+                    cursors.split_off(cursors.len() - of_columns)
                 })
             })
         });
     }
 
-    /// Multiplies one tile of `rows` by the block of columns, and returns the columns' `cursor` after that.
-    fn pass(&self, emitter: &mut Emitter<'a>, block: Block, rows: &[Step], cursor: State) -> State {
-        let mut cursors = self.rows_cursor(emitter);
-        let of_rows = cursors.len();
-        cursors.extend(cursor);
+    /// Multiplies one tile of `rows` by the block of columns, and returns the `cursors` of the sweeps after that.
+    fn pass(&self, emitter: &mut Emitter<'a>, block: Block, rows: &[Step], cursors: State) -> State {
         let (axis, tile) = (self.it.columns.axis, (self.width(), self.it.columns.registers));
-        let mut cursors = emitter.for_vectors(axis, tile, &[], cursors, &mut |emitter, columns, cursors| {
+        emitter.for_vectors(axis, tile, &[], cursors, &mut |emitter, columns, cursors| {
             let each = || block.sweeps.into_iter().flatten().zip(cursors.chunks(2));
             let tile =
                 Tile { block, rows, columns, prefetches: each().map(|(sweep, cursor)| (sweep, cursor[0])).collect() };
             let sums = self.multiply(emitter, &tile);
             self.finish(emitter, &tile, &sums);
             each().flat_map(|(sweep, cursor)| sweep.advance(emitter, cursor)).collect()
-        });
-        cursors.split_off(of_rows)
+        })
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Sweep {
     trip_runs: usize,
     trip_bytes: i64,
     trip_step: i64,
+    /// Whether the trips of a tile would go on into the runs of the next.
+    overruns: bool,
 }
 
 impl<'a> Lowering<'a> {
@@ -46,18 +48,19 @@ impl<'a> Lowering<'a> {
         let piece = (along.unsigned_abs() as usize * run).div_ceil(pieces);
         let (runs, trips) = (runs.div_ceil(tiles), (length / (self.step() * self.it.unroll)).max(1));
         let signed = |bytes: usize| bytes as i64 * along.signum();
-        // Trips go along a tile's runs side by side, unless there are many short ones. Then they go across, and may
-        // pass into those of the next tile.
+        // Trips go along a tile's runs side by side, unless there are many short ones. Then they go across.
         let lines = |bytes: usize| bytes.div_ceil(Cpu::LINE_BYTES);
         let (few_runs, few_bytes) = (runs.div_ceil(trips), piece.div_ceil(trips));
-        let (trip_runs, trip_bytes, trip_step) = match few_runs * lines(piece) < runs * lines(few_bytes) {
+        let goes_across = few_runs * lines(piece) < runs * lines(few_bytes);
+        let overruns = goes_across && few_runs * trips > runs * 3 / 2;
+        let (trip_runs, trip_bytes, trip_step) = match goes_across {
             true => (few_runs, signed(piece), across * few_runs as i64),
             false => (runs, signed(few_bytes), signed(few_bytes)),
         };
-        Some(Sweep { across, runs, pieces, piece: signed(piece), trip_runs, trip_bytes, trip_step })
+        Some(Sweep { across, runs, pieces, piece: signed(piece), trip_runs, trip_bytes, trip_step, overruns })
     }
 
-    /// A cursor at the rows of the next tile of registers.
+    /// A cursor at the next block of rows.
     pub(super) fn rows_cursor(&self, emitter: &mut Emitter<'a>) -> State {
         let Some(prefetch) = &self.it.rows.prefetch else { return State::new() };
         let ahead = emitter.parameter(prefetch.next);
@@ -89,8 +92,8 @@ fn cursor(emitter: &mut Emitter<'_>, source: &Access, ahead: Value) -> State {
 }
 
 impl Sweep {
-    /// The fetches of one trip from `address`, which is then moved on.
-    pub fn fetch(self, emitter: &mut Emitter<'_>, address: &mut Value) {
+    /// The fetches of one trip from `address`, which is then moved on, in a tile that started at `first`.
+    pub fn fetch(self, emitter: &mut Emitter<'_>, first: Value, address: &mut Value) {
         for run in 0..self.trip_runs as i64 {
             for line in (0..self.trip_bytes.abs()).step_by(Cpu::LINE_BYTES) {
                 let bytes = run * self.across + line * self.trip_bytes.signum();
@@ -99,6 +102,10 @@ impl Sweep {
             }
         }
         *address = emitter.b.index_op(Binary::Add, *address, self.trip_step);
+        if self.overruns {
+            let last = emitter.b.index_op(Binary::Add, first, self.across * (self.runs - self.trip_runs) as i64);
+            *address = emitter.b.binary(if self.across < 0 { Binary::Max } else { Binary::Min }, *address, last);
+        }
     }
 
     /// `cursor`, an address and the number of its piece, after one more tile.

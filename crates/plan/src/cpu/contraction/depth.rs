@@ -5,7 +5,7 @@
 use lanefold_graph::{MAX_CONTRACTION_BLOCK, Result};
 
 use super::tiles::Tiling;
-use super::{Scheduler, TASK_CYCLES};
+use super::{Form, Scheduler, TASK_CYCLES};
 use crate::{Choices, Overrides, Setting};
 
 /// The most blocks that a float sum adds in a row; a longer one is split, and its parts are merged in a tree.
@@ -74,14 +74,18 @@ impl Scheduler<'_> {
         let products = if kernel.arithmetic.accumulator.is_float() { kernel.arithmetic.word() } else { 1 };
         let longest = MAX_CONTRACTION_BLOCK / products;
         let mut steps = if forced.is_some() { longest } else { steps.min(longest) };
+        // Blocks end on whole trips, and on whole vectors of a side that is packed along the depth.
+        let is_packed_along = kernel.is_packed[0] || kernel.is_packed[1] && kernel.sides[1].read_axis == axes.stepped();
+        let in_vector = if kernel.form == Form::Outer && is_packed_along { kernel.lanes } else { 1 };
+        let whole_steps = in_vector.next_multiple_of(kernel.unroll);
         for &axis in axes.depth.iter().rev() {
-            let (step, unroll) = if axis == axes.stepped() { (kernel.step(), kernel.unroll) } else { (1, 1) };
+            let (step, quantum) = if axis == axes.stepped() { (kernel.step(), whole_steps) } else { (1, 1) };
             let (part, most) = (tiling.tile[axis], steps * step);
             let block = match forced {
                 Some(tile) => tile[axis].min(most),
                 // A little more is better than a second block.
                 None if axis == axes.stepped() && part <= (most * 3 / 2).min(longest * step) => part,
-                None => part.div_ceil(part.div_ceil(most)).next_multiple_of(step * unroll).min(most),
+                None => part.div_ceil(part.div_ceil(most)).next_multiple_of(step * quantum).min(most),
             };
             tiling.block[axis] = block.min(part);
             steps = (steps / tiling.block[axis].div_ceil(step)).max(1);

@@ -3,12 +3,14 @@
 use lanefold_graph::{DType, ScalarOp};
 
 use super::Form;
-use super::microkernel::Microkernel;
+use super::microkernel::{LARGE_TILE, Microkernel};
 use crate::cpu::vector;
 use crate::{Access, Contraction, Cpu, ExprId, Group, Kind, Store};
 
 /// An epilogue of more instructions than this is not copied for every accumulator, but runs as a loop of its own.
 pub(super) const MAX_UNROLLED_COST: usize = 14;
+/// Beside a sum of this many steps, a pass over the results takes no time to speak of.
+const LONG_SUM_STEPS: usize = 128;
 
 /// What happens to the finished sums.
 pub(super) struct Epilogue {
@@ -47,7 +49,11 @@ impl Epilogue {
         let cost = needed.iter().map(|&id| group.exprs[id].kind.cost()).sum::<usize>()
             + targets().map(|access| if access.dtype == DType::BF16 { Kind::Round.cost() } else { 1 }).sum::<usize>()
             + accesses.filter(|access| scatters(access)).count() * 2 * moved_lanes;
-        Self { sum, lanes, cost, fits_registers: lanes >= kernel.lanes && cost <= MAX_UNROLLED_COST, stores }
+        // After a long sum a loop of its own costs nothing, and is quicker to compile than many copies.
+        let copies = kernel.registers[0] * kernel.registers[1];
+        let is_long = kernel.form == Form::Outer && group.volume(contraction.depth) >= LONG_SUM_STEPS * kernel.step();
+        let most = if is_long && copies > LARGE_TILE { MAX_UNROLLED_COST / 3 } else { MAX_UNROLLED_COST };
+        Self { sum, lanes, cost, fits_registers: lanes >= kernel.lanes && cost <= most, stores }
     }
 }
 

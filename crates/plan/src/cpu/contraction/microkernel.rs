@@ -18,20 +18,21 @@ const MAX_CONFLICTING_ROWS: usize = 6;
 const CONFLICT_STRIDE: usize = 1024;
 /// The steps that share the overhead of one trip.
 const UNROLL: usize = 4;
+/// A tile of more accumulators than this hides that overhead in two steps, and any more only take longer to compile.
+pub(super) const LARGE_TILE: usize = 14;
 /// The most registers of columns.
 const MAX_COLUMNS: usize = 8;
 /// The bytes of one row in a block of depth, so that a tile of rows stays in a first-level cache.
 const ROW_BYTES: usize = 2048;
 /// The most steps that one accumulator takes.
 const MAX_STEPS: usize = 512;
-/// Any first-level cache has this many bytes.
+/// Nearly any core has this many bytes in its first-level cache, and in its second.
 const NOMINAL_L1_BYTES: usize = 32 << 10;
+const NOMINAL_L2_BYTES: usize = 512 << 10;
 /// The steps in a block of columns that are read where they lie, each step from a stream of its own.
 const STREAMED_STEPS: usize = 8;
 /// Against more rows than this, memory keeps up with the multipliers however the columns are read.
 const STREAMED_ROWS: usize = 64;
-/// Columns of more bytes than this are not expected in a core's own caches.
-const STREAMED_BYTES: usize = 512 << 10;
 
 /// The innermost loop of a product, and what feeds it.
 #[derive(Clone)]
@@ -114,7 +115,12 @@ impl Search<'_> {
 
     /// Whether a side that lies across the depth reaches beyond a core's own caches.
     pub fn is_large(&self, side: &Side) -> bool {
-        side.stride(self.axes.stepped()).saturating_mul(self.extent(self.axes.stepped())) > STREAMED_BYTES
+        side.stride(self.axes.stepped()).saturating_mul(self.extent(self.axes.stepped())) > NOMINAL_L2_BYTES
+    }
+
+    /// Whether all that a side reads does.
+    fn is_far(&self, side: &Side) -> bool {
+        side.source.as_ref().is_some_and(|source| self.group.bytes(source) > NOMINAL_L2_BYTES)
     }
 
     /// Whether the microkernel can take a side from where it lies.
@@ -144,7 +150,9 @@ impl Search<'_> {
         let wanted = self.forced_width.unwrap_or(if form == Form::Outer { columns } else { words }.next_power_of_two());
         let lanes = wanted.min(register);
         let vectors = if form == Form::Outer { columns.div_ceil(lanes) } else { columns };
-        let spare = usize::from(arithmetic.instructions(self.cpu).1 > 0.0);
+        // Products that are added separately need a register, and so do words that are put together as they are read.
+        let joining = if form == Form::Outer && !is_packed[1] { arithmetic.word() - 1 } else { 0 };
+        let spare = usize::from(arithmetic.instructions(self.cpu).1 > 0.0).max(joining);
         let extra_rows = usize::from(arithmetic.flips_rows && !is_packed[1]);
         let conflicts = !is_packed[0] && sides[0].stride(sides[0].axis).is_multiple_of(CONFLICT_STRIDE);
         let most_rows = if conflicts || form == Form::Inner { MAX_CONFLICTING_ROWS } else { MAX_ROWS };
@@ -155,7 +163,7 @@ impl Search<'_> {
             && sides[1].read_axis == sides[1].axis
             && self.group.volume(self.axes.own[sides[0].number]) <= STREAMED_ROWS
             && self.is_large(&sides[1]);
-        // Against a vector, a trip along the depth uses up a line of each row, and so prefetches each line once.
+        // Where rows come from memory, a trip along the depth uses up a line of each row, and so prefetches each line once.
         let step_bytes = lanes * arithmetic.word() * sides[0].stride(self.axes.stepped());
         let in_line = (Cpu::LINE_BYTES / step_bytes.max(1)).next_power_of_two();
         let (least, most) = match self.forced_width {
@@ -177,9 +185,11 @@ impl Search<'_> {
                 registers: [down, across],
                 lanes,
                 unroll: match form {
-                    Form::Outer => UNROLL,
                     Form::Inner if across == 1 => in_line.clamp(2, 2 * UNROLL).max(copies),
+                    _ if down * across > LARGE_TILE => 2,
+                    Form::Inner if self.is_far(&sides[0]) => in_line.clamp(2, UNROLL).max(copies),
                     Form::Inner => copies.max(2),
+                    Form::Outer => UNROLL,
                 },
                 copies: if words >= 8 * copies { copies } else { 1 },
                 block_steps: 0,
@@ -200,6 +210,12 @@ impl Search<'_> {
         let steps = match kernel.form {
             // Rows that are read only once need not stay anywhere.
             Form::Inner if self.extent(columns.axis) <= kernel.span(1) => MAX_STEPS,
+            // Those that are widened as they are read are cheap to read again from farther away. Memory is fastest along
+            // long runs of them, so a block is as deep as the columns leave room for.
+            Form::Inner if !kernel.is_packed[0] && rows.stride(self.axes.stepped()) < rows.dtype.bytes() => {
+                let column_bytes = self.extent(columns.axis) * step * columns.dtype.bytes();
+                (NOMINAL_L2_BYTES / 2 / column_bytes).max(2 * ROW_BYTES / (step * rows.dtype.bytes()))
+            }
             Form::Inner => 2 * ROW_BYTES / (step * rows.dtype.bytes()),
             Form::Outer => {
                 let in_cache = NOMINAL_L1_BYTES / (step * columns.stride(self.axes.stepped())).max(1);

@@ -14,34 +14,46 @@ mod price;
 mod product;
 mod sharing;
 mod stages;
+mod symmetry;
 mod tiles;
+mod unbatch;
 
-use lanefold_graph::Result;
+use lanefold_graph::{Result, Scalar, ScalarOp};
 
 use self::epilogue::Epilogue;
 use self::factors::{Axes, largest_load};
 use self::microkernel::Microkernel;
 pub use self::product::{Correction, Form, Operand, Panel, Prefetch, Product};
 use self::tiles::Tiling;
+use self::unbatch::{Unbatching, long_batch_axis};
 use super::Kernel;
-use crate::{AxisSet, Buffers, Choices, Contraction, Cpu, Factor, Group, Overrides};
+use crate::{Anchor, AxisSet, Buffers, Choices, Contraction, Cpu, Factor, Group, Overrides};
 
 /// The cycles of work that are worth handing to another thread.
 const TASK_CYCLES: f64 = 4000.0;
-/// Matrices with fewer results than this are better vectorised along the batch, if that is contiguous and this long.
+/// Matrices with fewer results than this are better vectorised along the batch, if both factors lie along that.
 const SMALL_MATRIX: usize = 256;
-const LONG_BATCH: usize = 8;
 
 /// Whether a tile of registers would use some element twice, and so beat a plain reduction.
 pub(super) fn has_reuse(group: &Group, contraction: &Contraction) -> bool {
     let results = group.volume(contraction.factors[0].own | contraction.factors[1].own);
     let lies_along_batch = |factor: &Factor| {
-        let along = largest_load(group, factor.value).and_then(|load| load.contiguous_axis());
-        along.is_some_and(|axis| contraction.batch.contains(axis) && group.axes[axis].extent >= LONG_BATCH)
+        largest_load(group, factor.value).is_some_and(|load| long_batch_axis(group, contraction, load).is_some())
     };
     !contraction.depth.is_empty()
         && results > 1
         && (results >= SMALL_MATRIX || !contraction.factors.iter().all(lies_along_batch))
+}
+
+/// Makes `group`, a contraction with one term in each sum, elementwise.
+pub(super) fn drop_sum(group: &mut Group, contraction: &Contraction) {
+    let (exprs, sum) = (&mut group.exprs, contraction.sum);
+    let (product, dtype) = (exprs[sum].operands[0], exprs[sum].dtype);
+    // A sum starts from +0, so it is never -0.
+    let zero = exprs.constant(Scalar::zero(exprs[product].dtype));
+    let total = exprs.map(ScalarOp::Add, &[zero, product], dtype);
+    group.replace(&[(sum, total)].into_iter().collect());
+    group.anchor = Anchor::None;
 }
 
 /// Chooses how `cpu` runs `group`, which is `contraction`.
@@ -55,10 +67,17 @@ pub(super) fn schedule(
     let extents: Vec<usize> = group.axes.iter().map(|axis| axis.extent).collect();
     let forced_tile = overrides.tile_within(&extents)?;
     let mut choices = Choices::default();
+    let is_tiled_freely = forced_tile.is_none() && overrides.sharding.is_none();
+    let unbatching = is_tiled_freely.then(|| Unbatching::new(&mut group, contraction, cpu)).flatten();
+    let contraction = &Contraction::of(&group).expect("only the addresses of its reads have changed");
     let axes = &Axes::choose(&mut group, contraction);
     let kernel = &microkernel::choose(&mut group, contraction, axes, cpu, overrides, &mut choices)?;
+    let mirrored = symmetry::mirrored_stores(&mut group, contraction, axes);
+    let is_symmetric = mirrored.is_some();
+    group.stores.extend(mirrored.into_iter().flatten());
     let epilogue = &Epilogue::new(&mut group, contraction, kernel, cpu);
-    let scheduler = Scheduler { group: &group, cpu, axes, kernel, epilogue };
+    let scheduler =
+        Scheduler { group: &group, cpu, axes, kernel, epilogue, unbatching: unbatching.as_ref(), is_symmetric };
     let mut tiling = Tiling::whole(&group);
     scheduler.divide_depth(overrides, forced_tile.as_deref(), &mut tiling, &mut choices)?;
     scheduler.tile_result(overrides, forced_tile, extents.len(), &mut tiling, &mut choices);
@@ -74,6 +93,9 @@ struct Scheduler<'a> {
     axes: &'a Axes,
     kernel: &'a Microkernel,
     epilogue: &'a Epilogue,
+    unbatching: Option<&'a Unbatching>,
+    /// Whether only one triangle of the sums is computed, and the stores include its mirror image.
+    is_symmetric: bool,
 }
 
 impl Scheduler<'_> {
@@ -88,9 +110,10 @@ impl Scheduler<'_> {
         self.axes.own[side.number] - AxisSet::of(side.axis)
     }
 
-    /// The bytes that they read, in the whole batch.
+    /// The bytes that they read from a tensor, in the whole batch.
     fn bytes(&self, role: usize) -> usize {
-        self.kernel.sides[role].source.as_ref().map_or(0, |source| self.group.bytes(source))
+        let source = self.kernel.sides[role].source.as_ref();
+        source.filter(|source| source.buffer().is_some()).map_or(0, |source| self.group.bytes(source))
     }
 
     /// The cycles of the whole product on one core.

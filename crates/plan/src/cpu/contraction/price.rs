@@ -9,6 +9,8 @@ const NOMINAL_COLUMNS: usize = 256;
 const SCATTER_CYCLES: f64 = 4.0;
 /// The cycles before the first vector of a panel can be read back.
 const PACK_CYCLES: f64 = 20.0;
+/// The least cycles between two vectors of a panel of columns, which comes from the second-level cache.
+const PANEL_VECTOR_CYCLES: f64 = 4.0 / 3.0;
 
 impl Search<'_> {
     /// The cycles of one step of a tile of `registers`.
@@ -23,14 +25,16 @@ impl Search<'_> {
             if is_vector && !kernel.is_packed[role] {
                 // A vector of a tensor may straddle two lines.
                 each = side.loads * (1.0 + self.cpu.vector_bits as f64 / 1024.0);
-                operations += count * side.operations;
+                operations += count * if kernel.pairs_steps(self.axes.stepped()) { 1.0 } else { side.operations };
             }
             loads += count * each;
             traffic += count * each * if role == 1 { 2.5 } else { 1.0 };
         }
         let latency = (BUSY_ACCUMULATORS / kernel.copies) as f64 / 2.0;
+        let refetching =
+            if kernel.is_packed[1] && !kernel.is_streamed { registers[1] as f64 * PANEL_VECTOR_CYCLES } else { 0.0 };
         // Whatever does not bound a step still takes a little of it, and reads of the farther cache take more.
-        (accumulators * multiplies / 2.0).max(loads / 2.0).max(operations / 3.0).max(latency)
+        (accumulators * multiplies / 2.0).max(loads / 2.0).max(operations / 3.0).max(latency).max(refetching)
             + (traffic + operations) / 32.0
     }
 
@@ -78,8 +82,9 @@ impl Search<'_> {
         let (vectors, each) = match kernel.is_packed[role] {
             false => (own * words / lanes, 0.25),
             true => {
-                // A block of rows is narrow, so from a large tensor that lies along them it takes parts of many lines.
-                let is_piecemeal = role == 0 && side.read_axis == side.axis && self.is_large(side);
+                // A narrow block takes parts of many lines from a large tensor that lies across the depth.
+                let is_piecemeal =
+                    (role == 0 || kernel.form == Form::Inner) && side.read_axis == side.axis && self.is_large(side);
                 let copying = if is_piecemeal { 8.0 } else { 2.0 } + (side.loads + side.operations) / 2.0;
                 match (along == side.read_axis, along == depth) {
                     (true, true) => (own * words.div_ceil(lanes), copying),

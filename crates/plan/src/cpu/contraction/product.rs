@@ -9,7 +9,7 @@ use crate::{Access, ExprId, Store};
 /// The sums of products of one tile.
 ///
 /// Its loops are, from the outside: the batch, blocks of depth, blocks of columns (where the columns are packed), the
-/// outer rows, blocks of rows (where the rows are packed), tiles of registers, and the depth within the block.
+/// outer rows, blocks of rows (where they are packed or fetched ahead), tiles of registers, and the depth within the block.
 #[derive(Clone, Debug)]
 pub struct Product {
     /// The axes at each position of which everything starts again.
@@ -104,7 +104,7 @@ pub struct Panel {
 pub struct Prefetch {
     /// What the operand reads.
     pub source: Access,
-    /// The bytes to the next tile: of registers for the rows, and of the grid for the columns.
+    /// The bytes to the next block of the rows, or to the next tile of the columns.
     pub next: i64,
 }
 

@@ -18,6 +18,8 @@ const HIDDEN_BYTES: f64 = 48.0;
 const IMBALANCE: f64 = 0.2;
 /// The search goes up to this many more tiles for each core than the caches need.
 const MORE_WAVES: usize = 4;
+/// A triangle is covered by a staircase of at least this many steps.
+const TRIANGLE_STEPS: usize = 8;
 
 /// The work to be shared out. Sizes count tiles of registers, down and across.
 struct Work {
@@ -80,6 +82,7 @@ impl Scheduler<'_> {
             true => largest / work.size[0],
             false => work.block,
         };
+        let widest = if self.is_symmetric { widest.min(work.size[1].div_ceil(TRIANGLE_STEPS)) } else { widest };
         let [tall, wide] = work.best_tile(cpu.cores, widest, largest.max(1));
 
         let (tall, extent) = (tall * kernel.span(0), group.axes[rows.axis].extent);

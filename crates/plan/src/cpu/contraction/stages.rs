@@ -4,6 +4,7 @@ use lanefold_graph::{Affine, DType, Reducer};
 
 use super::epilogue::{Epilogue, MAX_UNROLLED_COST, substituted};
 use super::tiles::Tiling;
+use super::unbatch::Unbatching;
 use super::{Correction, Form, Operand, Panel, Prefetch, Product, Scheduler, TASK_CYCLES};
 use crate::cpu::{GridAxis, Launch, Loop, Nest, Stage, Write};
 use crate::{
@@ -16,7 +17,7 @@ const LEAST_AWAITING_STEPS: usize = 32;
 const SUM_UNROLL: usize = 4;
 
 /// A layout of `(axis, positions)`, innermost first, and its size.
-fn dense(axes: impl IntoIterator<Item = (usize, usize)>, mut bytes: usize) -> (Affine, usize) {
+pub(super) fn dense(axes: impl IntoIterator<Item = (usize, usize)>, mut bytes: usize) -> (Affine, usize) {
     let mut address = Affine::default();
     for (number, (axis, positions)) in axes.into_iter().enumerate() {
         address.add_term(axis, bytes as i64);
@@ -29,12 +30,12 @@ fn dense(axes: impl IntoIterator<Item = (usize, usize)>, mut bytes: usize) -> (A
 }
 
 /// An odd number of lines that holds `bytes`, so that runs this far apart spread over the sets of a cache.
-fn staggered(bytes: usize) -> usize {
+pub(super) fn staggered(bytes: usize) -> usize {
     (bytes.div_ceil(Cpu::LINE_BYTES) | 1) * Cpu::LINE_BYTES
 }
 
 /// Takes the next `bytes` of the scratch of `launch`.
-fn scratch(launch: &mut Launch, dtype: DType, (mut address, bytes): (Affine, usize)) -> Access {
+pub(super) fn scratch(launch: &mut Launch, dtype: DType, (mut address, bytes): (Affine, usize)) -> Access {
     address.offset = launch.scratch_bytes as i64;
     launch.scratch_bytes = launch.scratch_bytes.saturating_add(bytes.next_multiple_of(BUFFER_ALIGNMENT));
     Access { memory: Memory::Scratch, dtype, address }
@@ -68,6 +69,9 @@ impl Stager<'_> {
             }
         }
         let mut launch = self.launch(&parts, self.scheduler.cycles());
+        if let Some(Unbatching { launch: start, .. }) = self.scheduler.unbatching {
+            (launch.stages, launch.scratch_bytes) = (start.stages.clone(), start.scratch_bytes);
+        }
         if epilogue.fits_registers && parts.is_empty() {
             let running = tiling.has_blocks(axes).then(|| self.sums(&mut launch));
             self.multiply(&mut launch, running, epilogue.stores.clone());
@@ -117,7 +121,8 @@ impl Stager<'_> {
             .collect();
         let tiles = self.tiling.count(&self.group, grid.iter().map(|it| it.axis).collect());
         let tiles_per_task = tiles.div_ceil(((cycles / TASK_CYCLES) as usize).max(1));
-        Launch { grid, tiles_per_task, ..Launch::default() }
+        let triangle = self.scheduler.is_symmetric.then_some([rows, columns]);
+        Launch { grid, triangle, tiles_per_task, ..Launch::default() }
     }
 
     /// Scratch for the sums of one tile.
@@ -203,7 +208,7 @@ impl Stager<'_> {
         let block = tiling.block[side.axis].min(tiling.tile[side.axis]);
         let is_broadcast = role == 0 && kernel.form == Form::Outer && !is_packed;
         let prefetch = side.source.clone().filter(|_| tiling.prefetches[role]).map(|source| {
-            let positions = if role == 0 { block.min(kernel.span(0)) } else { tiling.tile[side.axis] };
+            let positions = if role == 0 { block } else { tiling.tile[side.axis] };
             let batch = axes.batch.iter().next_back().filter(|_| positions == self.group.axes[side.axis].extent);
             let next = batch.map_or(source.stride(side.axis) * positions as i64, |axis| source.stride(axis));
             Prefetch { source, next }

@@ -2,6 +2,7 @@
 
 use super::Scheduler;
 use super::factors::Axes;
+use super::unbatch::Unbatching;
 use crate::{AxisSet, Choices, Group, Overrides, Setting, Sharding};
 
 /// With more rows than this, fetching the columns takes too little of the time to be worth hiding.
@@ -10,6 +11,9 @@ const FEW_ROWS: usize = 256;
 const STREAMED_STRIPS: usize = 6;
 /// Rows that are transposed are packed this many at a time at least, to use whole lines.
 const TURNED_ROWS: usize = 48;
+/// A first-level cache holds at least this many lines that lie a multiple of this many bytes apart.
+const L1_WAYS: usize = 8;
+const L1_WAY_BYTES: usize = 4096;
 /// The most bytes of sums that a forced sharding leaves in one tile.
 const MAX_SUM_BYTES: usize = 16 << 20;
 
@@ -38,7 +42,8 @@ impl Tiling {
         axes.iter().map(|axis| group.axes[axis].extent.div_ceil(self.tile[axis])).product()
     }
 
-    fn positions(&self, axes: AxisSet) -> usize {
+    /// The positions of `axes` in a tile.
+    pub fn positions(&self, axes: AxisSet) -> usize {
         axes.iter().map(|axis| self.tile[axis]).product()
     }
 
@@ -66,10 +71,15 @@ impl Scheduler<'_> {
         let [rows, columns] = &kernel.sides;
         tiling.prefetches = [0, 1].map(|role| self.is_worth_prefetching(role));
         tiling.block[columns.axis] = self.column_block(tiling);
-        if kernel.is_packed[0] {
+        if kernel.is_packed[0] || tiling.prefetches[0] {
             tiling.block[rows.axis] = self.row_block();
         }
-        self.share(tiling);
+        match self.unbatching {
+            Some(Unbatching { tile, .. }) => {
+                (0..shown).filter(|&axis| !axes.summed().contains(axis)).for_each(|axis| tiling.tile[axis] = tile[axis])
+            }
+            None => self.share(tiling),
+        }
         if let Some(sharding) = overrides.sharding {
             self.shard(tiling, sharding);
         }
@@ -108,7 +118,7 @@ impl Scheduler<'_> {
         (room / strip).max(1) * kernel.span(1)
     }
 
-    /// The rows that are packed at once: one tile of registers, or whole tiles and whole squares of a transpose.
+    /// The rows that are packed or fetched at once: one tile of registers, or whole tiles and whole squares of a transpose.
     fn row_block(&self) -> usize {
         let (rows, span) = (&self.kernel.sides[0], self.kernel.span(0));
         if rows.read_axis != rows.axis {
@@ -120,13 +130,19 @@ impl Scheduler<'_> {
 
     fn is_worth_prefetching(&self, role: usize) -> bool {
         let Self { kernel, cpu, .. } = *self;
-        let rows = self.positions(0);
+        let (side, bytes, rows) = (&kernel.sides[role], self.bytes(role), self.positions(0));
         // Packing waits for each line, but the microkernel has other work while one comes from the shared cache.
-        let is_far = self.bytes(role) > if kernel.is_packed[role] { cpu.l2_bytes / 2 } else { cpu.l3_bytes / 4 };
-        // The hardware follows a few streams that are read once better than it follows hints.
-        let is_read_once = kernel.is_streamed && !kernel.is_packed[1] && rows <= kernel.span(0);
-        let side = &kernel.sides[role];
-        is_far && if role == 0 { side.read_axis != side.axis } else { rows <= FEW_ROWS && !is_read_once }
+        match (role, kernel.is_packed[role]) {
+            (1, _) if rows > FEW_ROWS => false,
+            (_, true) => bytes > cpu.l2_bytes / 2,
+            (0, false) => {
+                // Some processors fetch into the first level, where two tiles of rows may not fit in one set.
+                let evicts = side.stride(side.axis).is_multiple_of(L1_WAY_BYTES) && 2 * kernel.span(0) > L1_WAYS;
+                bytes > 4 * cpu.l2_bytes && side.read_axis != side.axis && !evicts
+            }
+            // The hardware follows a few streams that are read once better than it follows hints.
+            _ => bytes > cpu.l3_bytes / 4 && !(kernel.is_streamed && rows <= kernel.span(0)),
+        }
     }
 
     fn shard(&self, tiling: &mut Tiling, sharding: Sharding) {

@@ -145,8 +145,7 @@ impl Stager<'_> {
             let contiguous = if access.memory == Memory::Scratch { self.vector.axis } else { access.contiguous_axis() };
             contiguous.expect("a staged access is contiguous along some axis")
         };
-        let most_rows = (self.cpu.vector_registers / 2).next_power_of_two();
-        let lanes = (self.cpu.vector_bits / 8 / from.dtype.bytes()).min(most_rows);
+        let lanes = Transpose::side(self.cpu, from.dtype);
         let tensor = if from.memory == Memory::Scratch { &to } else { &from };
         let is_far_apart =
             self.vector.axis.is_some_and(|axis| tensor.stride(axis).unsigned_abs() as usize > Cpu::LINE_BYTES);
