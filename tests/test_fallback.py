@@ -38,6 +38,7 @@ FUNCTIONS = [
     lambda x: x.cumprod(),
     lambda x: np.linalg.svd(x)[1],
     lambda x: x[x > 0],
+    lambda x: [1, 2] * x.argmin(),
     lambda x: x * 1j,
     lambda x: np.mean(x, where=x > 0),
     lambda x: np.add(x, x, order="F"),

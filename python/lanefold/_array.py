@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanefold._native import Array, Memory, ops, views
+from lanefold._order import Flags, axes_in, has_order
 from lanefold._selection import Selection
 from lanefold._subscripts import Subscript, is_basic
 from lanefold._tracing.library import IMPLEMENTATIONS, call_library, call_on_constants, invoke, is_sequence
@@ -196,27 +197,6 @@ class Elements(Traced):
             Subscript(self, key).write(value)
 
 
-class Flags:
-    """The `flags` of a traced array, as far as its signature fixes them."""
-
-    _array: Array
-
-    def __init__(self, array: Array) -> None:
-        vars(self)["_array"] = array
-
-    def __getitem__(self, name: str) -> bool:
-        order = {"C": "C", "C_CONTIGUOUS": "C", "CONTIGUOUS": "C", "F": "F", "F_CONTIGUOUS": "F", "FORTRAN": "F"}
-        if name not in order:
-            refuse(f"flags: {name} may differ from call to call")
-        return has_order(self._array, order[name])
-
-    def __getattr__(self, name: str) -> bool:
-        return self[name.upper()]
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        refuse(f"flags: assigning to `{name}` is not supported")
-
-
 class NumPyMethods(Traced):
     """The attributes and methods that NumPy's arrays and scalars share."""
 
@@ -321,6 +301,13 @@ class ScalarTracer(NumPyMethods):
     def __class__(self) -> type:
         return self._dtype.type
 
+    def __mul__(self, other: Any) -> Any:
+        if self._dtype.kind in "iu" and is_sequence(other):
+            return other * operator.index(self)
+        return elementwise("multiply", self, other)
+
+    __rmul__ = __mul__
+
     def __round__(self, decimals: int | None = None) -> Any:
         return round(self.concrete("round")) if decimals is None else ops.round_to(self, decimals)
 
@@ -397,28 +384,3 @@ def asarray(value: Any, dtype: Any = None) -> Any:
 
 def _are_constants(items: list[Any] | tuple[Any, ...]) -> bool:
     return all(is_constant_number(item) or (type(item) in (list, tuple) and _are_constants(item)) for item in items)
-
-
-def is_contiguous(x: Array) -> bool:
-    """Whether `x` is dense in row-major order."""
-    expected = x._itemsize
-    for extent, stride in zip(reversed(x.shape), reversed(x._strides), strict=True):
-        if extent > 1 and stride != expected:
-            return 0 in x.shape
-        expected *= extent
-    return True
-
-
-def has_order(x: Array, order: str | None) -> bool:
-    """Whether `x` needs no copy to be in NumPy's memory `order`."""
-    return order in (None, "K", "A") or is_contiguous(views.permute_dims(x, None) if order == "F" else x)
-
-
-def axes_in(order: str | None, like: Array | int) -> list[int] | None:
-    """The axes of an array like this, or of this rank, from outermost to innermost; `None` keeps their order."""
-    if order == "A" and isinstance(like, Array):
-        order = "F" if has_order(like, "F") and not has_order(like, "C") else "C"
-    if order not in (None, "K", "C", "F"):
-        raise ValueError(f"order: expected 'C', 'F', 'A' or 'K', not {order!r}")
-    axes = list(range(like.ndim if isinstance(like, Array) else like))
-    return {"C": axes, "F": axes[::-1]}.get(order or "K")

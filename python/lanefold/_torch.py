@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
-from lanefold._array import Elements, define_operators, is_contiguous, operand
+from lanefold._array import Elements, define_operators, operand
 from lanefold._functions import pooling
 from lanefold._native import Array, Memory, ops, views
 from lanefold._numpy.manipulation import cut
 from lanefold._numpy.table import implements
+from lanefold._order import is_contiguous
 from lanefold._tracing.library import call_library, invoke
 from lanefold._tracing.number import Number
 from lanefold._tracing.trace import current, refuse

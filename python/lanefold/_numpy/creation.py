@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lanefold._array import Elements, ScalarTracer, asarray, axes_in, has_order
+from lanefold._array import Elements, ScalarTracer, asarray
 from lanefold._native import ops, views
 from lanefold._numpy.table import implements
+from lanefold._order import axes_in, has_order
 from lanefold._tracing.library import is_sequence
 from lanefold._tracing.number import pin_all
 from lanefold._tracing.trace import refuse

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lanefold._array import Tracer, asarray, axes_in, is_contiguous
+from lanefold._array import Tracer, asarray
 from lanefold._native import Array, ops, views
 from lanefold._numpy.table import implements, into
+from lanefold._order import axes_in, is_contiguous
 from lanefold._tracing.library import is_sequence
 from lanefold._tracing.trace import refuse
 
