@@ -16,11 +16,27 @@ FORMULAS = {
     "axpby": lambda o, x, y: 2 * x + 3 * y,
     "less": lambda o, x, y: x < y,
     "strided": lambda o, x, y: x[..., ::2] * 2,
+    "maximum": lambda o, x, y: o.maximum(x, y),
+    "where": lambda o, x, y: o.where(x > 0, x, y),
+    "clip": lambda o, x, y: o.clip(x, -1, 1),
+    "widen": lambda o, x, y: o.astype(x, "f64" if x.dtype.itemsize > 2 else "f32") + 1,
+    "pad": lambda o, x, y: o.pad(x, 2),
+}
+INTEGER_FORMULAS = {
+    "modulo": lambda o, x, y: x % 7,
+    "floor_divide": lambda o, x, y: x // (y | 1),
+    "bits": lambda o, x, y: (x >> 2) & y,
 }
 FLOAT_FORMULAS = {
     "divide": lambda o, x, y: x / (y * y + 1),
     "gelu": lambda o, x, y: o.gelu(x + y),
     "swiglu": lambda o, x, y: o.silu(x) * y,
+    "exp": lambda o, x, y: o.exp(x),
+    "sin": lambda o, x, y: o.sin(x),
+    "tanh": lambda o, x, y: o.tanh(x),
+    "log": lambda o, x, y: o.log(abs(x) + 1),
+    "sqrt": lambda o, x, y: o.sqrt(abs(x)),
+    "power": lambda o, x, y: (abs(x) + 1) ** y,
 }
 
 
@@ -46,20 +62,33 @@ def laid_out(rng: random.Random, case: Case) -> Case:
     return replace(case, name=f"{case.name} orders={orders}", orders=orders)
 
 
+def moved(rng: random.Random, dtype: str, whole: tuple[int, ...], axis: int) -> Case:
+    """A case that rearranges elements along `axis`."""
+    x, indices = (dtype, whole), ("i64", (whole[axis],))
+    name, fn, inputs = rng.choice([
+        ("flip", lambda o, x: o.flip(x, axis) + 1, (x,)),
+        ("concat", lambda o, x, y: o.concat([x, y], axis), (x, x)),
+        ("take", lambda o, x, at: o.take(x, at * 7919 % whole[axis], axis), (x, indices)),
+    ])  # fmt: skip
+    return Case("pointwise", f"{name} {dtype} {whole} axis={axis}", fn, inputs)
+
+
 def draw_one(rng: random.Random) -> Case:
-    family = rng.choices(["pointwise", "reduce", "norm", "pool", "matmul"], [3, 4, 2, 1, 1])[0]
+    family = rng.choices(["pointwise", "reduce", "norm", "pool", "matmul"], [6, 4, 2, 1, 1])[0]
     dtype, whole = rng.choice(FLOATS + (INTEGERS if family in ("pointwise", "reduce") else [])), shape(rng)
     axis = rng.randrange(len(whole))
+    if family == "pointwise" and rng.random() < 0.2:
+        return laid_out(rng, moved(rng, dtype, whole, axis))
     if family == "pointwise":
-        name, fn = rng.choice([*FORMULAS.items(), *(FLOAT_FORMULAS.items() if dtype in FLOATS else [])])
+        name, fn = rng.choice([*(FORMULAS | (FLOAT_FORMULAS if dtype in FLOATS else INTEGER_FORMULAS)).items()])
         other = tuple(1 if rng.random() < 0.25 else n for n in whole)
         return laid_out(rng, Case(family, f"{name} {dtype} {whole} {other}", fn, ((dtype, whole), (dtype, other))))
     if family == "reduce":
-        op = rng.choice(["sum", "max", "argmax", *(["mean", "var"] if dtype in FLOATS else [])])
+        op = rng.choice(["sum", "max", "min", "any", "argmax", *(["mean", "var"] if dtype in FLOATS else [])])
         axes = axis if op == "argmax" else tuple(a for a in range(len(whole)) if a == axis or rng.random() < 0.3)
         return laid_out(rng, reduce(op, dtype, whole, axes))
     if family == "norm":
-        name, row = rng.choice(["softmax", "logsumexp", "layer_norm", "rms_norm"]), (dtype, whole[-1:])
+        name, row = rng.choice(["softmax", "log_softmax", "logsumexp", "layer_norm", "rms_norm"]), (dtype, whole[-1:])
         if name.endswith("norm"):
             inputs = ((dtype, whole), row, row)[: 3 if name == "layer_norm" else 2]
             return laid_out(rng, Case(family, f"{name} {dtype} {whole}", lambda o, *x: getattr(o, name)(*x), inputs))
