@@ -3,6 +3,8 @@
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use lanefold_graph::{Affine, Axes, DType, Destination, Graph, Layout, Node, NodeId, Op};
 
+use super::CHEAP_REPEAT_COST;
+
 /// The reduction whose results a node is a same-sized function of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Upstream {
@@ -30,6 +32,10 @@ pub(super) struct NodeFacts {
     pub chain_reads: usize,
     /// Whether it is a splat, which needs no operand of the kernel.
     pub is_constant: bool,
+    /// Whether it, or what it is a view of, would be stored even if a join could compute it.
+    pub is_stored_anyway: bool,
+    /// How many live nodes read it.
+    users: usize,
     /// A Bloom filter of the large tensors that it reads, to find kernels that would share their reads.
     pub sources: u64,
     /// The first node that overwrites this one in place.
@@ -62,6 +68,7 @@ impl Facts {
         }
         let live = graph.live();
         for (id, node) in graph.nodes.iter().rev().filter(|&(id, _)| live.contains(id)) {
+            node.operands.iter().for_each(|&operand| facts.nodes[operand].users += 1);
             match node.op {
                 Op::Update(_) if replacement(graph, id).is_none() => {
                     facts.nodes[node.operands[0]].overwritten_at = Some(id)
@@ -99,11 +106,22 @@ impl Facts {
         let stored = NodeFacts { chain_cost: 0, chain_reads: usize::from(node.elements() > 1), ..facts };
         let opaque = |upstream| NodeFacts { upstream, sources: 1 << (id.index() % 64), ..stored };
         match &node.op {
-            Op::Map(op) => NodeFacts { chain_cost: facts.chain_cost.saturating_add(op.cost() as usize), ..facts },
+            Op::Map(op) => {
+                let chain_cost = facts.chain_cost.saturating_add(op.cost() as usize);
+                let is_shared = self.nodes[id].users > 1 && chain_cost > CHEAP_REPEAT_COST;
+                NodeFacts { chain_cost, is_stored_anyway: is_shared || facts.upstream == Upstream::Exclusive, ..facts }
+            }
+            Op::View(_) | Op::Reshape => {
+                let source = node.operands[0];
+                let is_whole = graph[source].elements() == node.elements();
+                NodeFacts { is_stored_anyway: is_whole && self.nodes[source].is_stored_anyway, ..facts }
+            }
             Op::Reduce(_, axes) => {
                 NodeFacts { upstream: Upstream::Rows(self.row_shape(graph, node.operands[0], axes)), ..stored }
             }
-            Op::Contract(_) | Op::Window(..) | Op::Fold(..) => opaque(Upstream::Exclusive),
+            Op::Contract(_) | Op::Window(..) | Op::Fold(..) => {
+                NodeFacts { is_stored_anyway: true, ..opaque(Upstream::Exclusive) }
+            }
             Op::Input(_) | Op::Literal(_) | Op::Update(_) | Op::Barrier => opaque(Upstream::None),
             Op::Splat(_) => NodeFacts { is_constant: true, ..facts },
             _ => facts,

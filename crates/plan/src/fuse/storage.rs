@@ -11,6 +11,10 @@ use crate::{Buffer, BufferId, Kind};
 
 /// A join of more parts than this is stored part by part.
 const MAX_FUSED_PARTS: usize = 8;
+/// A part of fewer neighbouring elements is better copied into a join than stored there.
+const SHORTEST_RUN: usize = 32;
+/// A part that lies across its join has a kernel of its own, which can transpose it, from this many elements on.
+const LEAST_TURNED: usize = 1024;
 
 /// A demand that a node be stored at a place.
 #[derive(Clone)]
@@ -154,7 +158,18 @@ impl Fuser<'_> {
         match &node.op {
             Op::Literal(_) | Op::Update(_) => true,
             Op::Reshape => self.read_only[id].is_none(),
-            Op::Concat(_) => node.operands.len() > MAX_FUSED_PARTS.min(self.limits.pieces),
+            &Op::Concat(axis) => {
+                let innermost = self.facts.innermost(self.graph, id);
+                // In one kernel, such a part would be copied twice, or read element by element.
+                let is_better_apart = |&part: &NodeId| {
+                    let is_turned = self.facts.innermost(self.graph, part) != innermost
+                        && self.graph[part].elements() >= LEAST_TURNED;
+                    let has_runs = innermost != Some(axis) || self.graph[part].shape[axis] >= SHORTEST_RUN;
+                    has_runs && (is_turned || self.facts.nodes[part].is_stored_anyway)
+                };
+                node.operands.len() > MAX_FUSED_PARTS.min(self.limits.pieces)
+                    || node.operands.iter().any(is_better_apart)
+            }
             Op::Pad(low) => {
                 let inner = &self.graph[node.operands[0]].shape;
                 let pieces = |axis: usize| {
