@@ -69,7 +69,8 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn within(&mut self, axis: usize, span: Span, body: impl FnOnce(&mut Self) -> State) -> State {
+    /// Runs `body` with `span` as that of `axis`.
+    pub fn within(&mut self, axis: usize, span: Span, body: impl FnOnce(&mut Self) -> State) -> State {
         let outer = std::mem::replace(&mut self.positions[axis].span, span);
         let state = body(self);
         self.positions[axis].span = outer;
@@ -95,11 +96,16 @@ impl<'a> Emitter<'a> {
         axis: usize,
         (lanes, unroll): (usize, usize),
         cuts: &[usize],
-        mut state: State,
+        state: State,
         body: Body<'_, 'a, [Step]>,
     ) -> State {
+        self.for_segments(axis, cuts, state, &mut |this, (), state| this.for_trips(axis, lanes, unroll, state, body))
+    }
+
+    /// Runs `body` with the span of `axis` narrowed to each piece between `cuts` in turn.
+    pub fn for_segments(&mut self, axis: usize, cuts: &[usize], mut state: State, body: Body<'_, 'a, ()>) -> State {
         if cuts.is_empty() {
-            return self.for_trips(axis, lanes, unroll, state, body);
+            return body(self, &(), state);
         }
         let (whole, origin) = (self.positions[axis].span.clone(), self.positions[axis].origin);
         let extent = self.group.axes[axis].extent;
@@ -116,7 +122,7 @@ impl<'a> Emitter<'a> {
                 Span { start, end, lengths: smallvec![], longest: whole.longest.min(last - first) }
             };
             self.positions[axis].segment = first;
-            state = self.within(axis, span, |this| this.for_trips(axis, lanes, unroll, state, body));
+            state = self.within(axis, span, |this| body(this, &(), state));
             first = last;
         }
         state
@@ -169,7 +175,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Where the trips of `size` positions that fit between `start` and `end` stop.
-    fn whole_trips(&mut self, start: Value, end: Value, lengths: &[usize], size: usize) -> Value {
+    pub fn whole_trips(&mut self, start: Value, end: Value, lengths: &[usize], size: usize) -> Value {
         let rest = lengths.first().map(|length| length % size);
         if let Some(rest) = rest.filter(|&rest| lengths.iter().all(|length| length % size == rest)) {
             return self.b.index_op(Binary::Sub, end, rest as i64);

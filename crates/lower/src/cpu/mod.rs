@@ -1,6 +1,7 @@
 //! The CPU skeleton: a task runs some tiles of a grid, and each tile runs the launch's stages.
 
 mod contraction;
+mod lines;
 mod nest;
 mod transpose;
 mod window;

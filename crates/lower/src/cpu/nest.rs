@@ -1,13 +1,15 @@
 //! The loops of a computing stage, with the summation tree of its reductions.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use lanefold_kernel::{CacheLevel, Value};
 use lanefold_plan::cpu::{Loop, Nest, SUM_TRIPS, Write};
 use lanefold_plan::{Access, Cpu, ExprId, Kind};
 
+use super::lines::{self, Piece};
 use crate::emitter::{Emitter, Lanes, Parity, Point};
-use crate::loops::{State, step_points};
+use crate::loops::{State, Step, step_points};
 use crate::reducer::{Accumulator, Components};
 
 /// Copies of a body with this many instructions are interleaved: a processor cannot look far enough ahead by itself.
@@ -26,6 +28,8 @@ struct Lowering<'a> {
     /// The components of all accumulators at one point.
     components: usize,
     has_float_sum: bool,
+    /// Whether the open loop is over the part of a row that may be streamed.
+    is_aligned: Cell<bool>,
 }
 
 pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, nest: &'a Nest) {
@@ -55,7 +59,12 @@ pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, nest: &'a Nest) {
     emitter.unrolled |= nest.loops.iter().filter(is_unrolled).map(|it| it.axis()).collect();
     let components = accumulators.iter().map(|accumulator| accumulator.components()).sum();
     let has_float_sum = accumulators.iter().any(|accumulator| accumulator.is_float_sum(exprs));
-    Lowering { nest, roots, cuts, accumulators, components, has_float_sum }.outer(emitter, 0, &[Point::origin()]);
+    let is_aligned = Cell::new(true);
+    Lowering { nest, roots, cuts, accumulators, components, has_float_sum, is_aligned }.outer(
+        emitter,
+        0,
+        &[Point::origin()],
+    );
     (emitter.vector, emitter.unrolled) = (None, unrolled);
 }
 
@@ -77,7 +86,7 @@ impl<'a> Lowering<'a> {
             }
             Loop::Each { axis, lanes, unroll } => {
                 emitter.hoist(&self.roots, points);
-                emitter.for_vectors(axis, (lanes, unroll), &self.cuts[axis], state, &mut |emitter, steps, state| {
+                let mut trip = |emitter: &mut Emitter<'a>, steps: &[Step], state| {
                     let mut moved = step_points(points, axis, lanes > 1, steps);
                     if lanes > 1 && self.nest.pairs_vectors {
                         let whole = steps.iter().filter(|step| step.1 == lanes).count() / 2 * 2;
@@ -86,6 +95,22 @@ impl<'a> Lowering<'a> {
                         }
                     }
                     inner(emitter, &moved, state)
+                };
+                if lanes == 1 || !self.nest.finds_lines {
+                    return emitter.for_vectors(axis, (lanes, unroll), &self.cuts[axis], state, &mut trip);
+                }
+                emitter.for_segments(axis, &self.cuts[axis], state, &mut |emitter, (), state| {
+                    let access = &self.nest.writes[0].access;
+                    let rows = depth.checked_sub(1).map(|outer| self.nest.loops[outer].axis());
+                    for Piece { span, unroll, is_aligned } in
+                        lines::divide(emitter, access, rows, self.nest.loops[depth])
+                    {
+                        self.is_aligned.set(is_aligned);
+                        emitter.within(axis, span, |emitter| {
+                            emitter.for_vectors(axis, (lanes, unroll), &[], State::new(), &mut trip)
+                        });
+                    }
+                    state
                 })
             }
         }
@@ -219,12 +244,13 @@ impl<'a> Lowering<'a> {
             // A write in place must follow every read of its position.
             let values: Vec<Value> = self.nest.writes.iter().map(|write| emitter.value(write.value, point)).collect();
             for (Write { access, streaming, .. }, value) in self.nest.writes.iter().zip(values) {
+                let streaming = *streaming && self.is_aligned.get();
                 match self.is_second(emitter, access, points, point) {
-                    None => emitter.store(access, point, value, *streaming),
+                    None => emitter.store(access, point, value, streaming),
                     Some(false) => firsts.push_back(value),
                     Some(true) => {
                         let first = firsts.pop_front().expect("the first of a pair comes before the second");
-                        emitter.store_pair(access, point, [first, value], *streaming);
+                        emitter.store_pair(access, point, [first, value], streaming);
                     }
                 }
             }

@@ -69,6 +69,8 @@ pub struct Nest {
     pub pairs_vectors: bool,
     /// Whether two neighbouring vectors of its one write, of bf16, are rounded and stored together.
     pub joins_vectors: bool,
+    /// Whether its one write streams from where each row meets a cache line, which only its address at run time shows.
+    pub finds_lines: bool,
     /// The registers that copies of the body may fill when they are interleaved.
     pub spare_registers: usize,
 }

@@ -23,8 +23,14 @@ pub(super) fn is_streamed(
     let run = tile * access.dtype.bytes();
     is_aligned
         && bytes >= 16
-        && access.stride(axis) == access.dtype.bytes() as i64
         && (is_whole || run >= 4 * Cpu::LINE_BYTES && run.is_multiple_of(Cpu::LINE_BYTES))
+        && suits_streaming(group, cpu, access, axis)
+}
+
+/// Whether `access` is to a large buffer that the kernel does not read, and is contiguous along `axis`.
+pub(super) fn suits_streaming(group: &Group, cpu: &Cpu, access: &Access, axis: usize) -> bool {
+    access.buffer().is_some()
+        && access.stride(axis) == access.dtype.bytes() as i64
         && group.bytes(access) > cpu.l3_bytes / 8
         && group.loads().all(|load| load.memory != access.memory)
 }

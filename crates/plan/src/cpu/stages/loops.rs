@@ -3,13 +3,15 @@
 use lanefold_graph::{Affine, DType, Scalar};
 
 use super::Stager;
-use crate::cpu::streaming::{is_streamed, outgrows_cache};
+use crate::cpu::streaming::{is_streamed, outgrows_cache, suits_streaming};
 use crate::cpu::tiles::ROW_BLOCK;
 use crate::cpu::{Loop, Nest, Stage, Transpose, Write, vector};
 use crate::{Access, Anchor, AxisSet, BUFFER_ALIGNMENT, Buffer, Combine, Cpu, ExprId, Kind, Memory, Reduction, Store};
 
 /// Registers that are left for constants and for values that do not change in the innermost loop.
 const RESERVED_REGISTERS: usize = 3;
+/// The least bytes in a row that pay for the plain stores at its two ends.
+const LEAST_UNALIGNED_RUN: usize = 512;
 
 impl Stager<'_> {
     /// Adds the stage that makes `writes` at each position of `outside` and `over`, and `results` at each of `outside`,
@@ -61,6 +63,12 @@ impl Stager<'_> {
         };
         if !self.vector.is_forced && self.group.anchor != Anchor::Fold && axes == self.kept | self.row | self.inner {
             self.unroll(&mut nest, &values);
+        }
+        if self.should_find_lines(&nest, &values) {
+            (nest.finds_lines, nest.writes[0].streaming) = (true, true);
+            if let [.., Loop::Each { unroll: rows, .. }, Loop::Each { unroll, .. }] = &mut nest.loops[..] {
+                (*rows, *unroll) = (1, *rows * *unroll);
+            }
         }
         self.launch.stages.push(Stage::Nest(nest));
         self.launch.stages.extend(after);
@@ -169,6 +177,25 @@ impl Stager<'_> {
         outgrows_cache(self.moved, self.cpu)
             && self.group.cuts(axis).is_empty()
             && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, lanes * together, self.tile[axis]])
+    }
+
+    /// Whether `nest` has a write that should bypass the cache, but is not known to be aligned.
+    fn should_find_lines(&self, nest: &Nest, values: &[ExprId]) -> bool {
+        let ([Write { access, streaming: false, .. }], [], Some(&Loop::Each { axis, lanes, .. })) =
+            (&nest.writes[..], &nest.results[..], nest.loops.last())
+        else {
+            return false;
+        };
+        let exprs = &self.group.exprs;
+        let is_kept = |id| exprs.access(id).is_some_and(|it| it.memory == Memory::Scratch && it.stride(axis) != 0);
+        // Scratch holds the pairs in an order of their own, which counts from the start of the row.
+        let reads_pairs =
+            nest.pairs_vectors && exprs.needed(values.iter().copied(), |_| false).into_iter().any(is_kept);
+        outgrows_cache(self.moved, self.cpu)
+            && suits_streaming(&self.group, self.cpu, access, axis)
+            && lanes * access.dtype.bytes() >= 16
+            && self.tile[axis] / (1 + self.group.cuts(axis).len()) * access.dtype.bytes() >= LEAST_UNALIGNED_RUN
+            && !reads_pairs
     }
 
     pub(super) fn positions(&self, axes: AxisSet) -> usize {
