@@ -75,6 +75,13 @@ def test_a_bfloat16_result_is_the_nearest_and_keeps_any_nan(dtype, target):
         np.testing.assert_array_equal(scale(x, factor).astype(np.float32), expected)
 
 
+@every_target
+def test_a_join_of_bfloat16_keeps_every_bit(target):
+    bits = np.arange(1 << 16, dtype=np.uint16).reshape(2, -1)
+    joined = lf.jit(lambda x: lf.concat([x[1:], x[:1]]), target=target)(bits.view(lf.bfloat16))
+    np.testing.assert_array_equal(joined.view(np.uint16), bits[::-1])
+
+
 def test_promotion_is_numpys():
     arrays = [np.ones(2, dtype) for dtype in (bool, *INTEGERS, lf.float16, lf.float32, lf.float64)]
     others = (*arrays, True, 2, 2.5, np.float32(2), np.int16(2))

@@ -49,9 +49,7 @@ pub fn to_bf16_pairs<'a>(even: Vector<'a>, odd: Vector<'a>) -> Vector<'a> {
         let (even, odd) = (even.to_bits(), odd.to_bits());
         let (kept, dropped) = (weave(even >> 16, odd), weave(even, odd << 16));
         let is_up = ((dropped ^ 0x8000) | (kept & 1)).gt(0);
-        let rounded = kept - is_up.select(kept.constant(-1), 0);
-        // Only a NaN can wrap round, and the upper half of a quiet one is a NaN already.
-        rounded.binary(Binary::Max, kept).binary(Binary::MaxUnsigned, kept)
+        unwrapped(kept - is_up.select(kept.constant(-1), 0), kept)
     } else {
         let [even, odd] = [even, odd].map(|x| rounded_to_bf16(x).unwrap_or_else(|| round_high_half(x)));
         weave(even >> 16, odd)
@@ -76,10 +74,11 @@ fn widened_from(dtype: DType, x: Vector<'_>) -> Option<Vector<'_>> {
     (from_stored(dtype, raw).value == x.value).then_some(raw)
 }
 
-/// The integer that [`keep_high_half`] made `x` from, if it did.
+/// The integer that [`keep_high_half`] or a shift into the high half made `x` from, if one did.
 fn rounded_to_bf16(x: Vector<'_>) -> Option<Vector<'_>> {
     let bits = x.sources().nth(1).filter(|source| source.ty() == x.ty().int())?;
-    (keep_high_half(bits).value == x.value).then_some(bits)
+    let shifted = Some(bits << 16).filter(|shifted| shifted.as_float().value == x.value);
+    shifted.or((keep_high_half(bits).value == x.value).then_some(bits))
 }
 
 fn keep_high_half(bits: Vector<'_>) -> Vector<'_> {
@@ -88,9 +87,16 @@ fn keep_high_half(bits: Vector<'_>) -> Vector<'_> {
 
 /// An integer whose high half is the nearest bf16.
 fn round_high_half(x: Vector<'_>) -> Vector<'_> {
-    // The carry could turn a NaN into a number. All ones is the NaN that is cheapest to select.
     let bits = x.to_bits();
-    (bits + 0x7fff + ((bits >> 16) & 1)).unless(x.is_nan(), -1)
+    let rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    // The carry could turn a NaN into a number. All ones is the NaN that is cheapest to select.
+    if x.is_quiet() { unwrapped(rounded, bits) } else { rounded.unless(x.is_nan(), -1) }
+}
+
+/// `rounded`, or the `bits` that it came from if its sign changed. Only a NaN's does, and the high half of a quiet
+/// one is a NaN already.
+fn unwrapped<'a>(rounded: Vector<'a>, bits: Vector<'a>) -> Vector<'a> {
+    rounded.binary(Binary::Max, bits).binary(Binary::MaxUnsigned, bits)
 }
 
 fn decode_f16(raw: Vector<'_>) -> Vector<'_> {
