@@ -34,7 +34,7 @@ impl<'a> Lowering<'a> {
     /// Runs `body` on each trip over the open block of the depth.
     fn each_trip(&self, emitter: &mut Emitter<'a>, state: State, body: Body<'_, 'a, [Step]>) -> State {
         each_position(emitter, &self.outer_depth(), state, &mut |emitter, (), state| {
-            emitter.for_vectors(self.depth, (self.step(), self.it.unroll), &[], state, body)
+            emitter.for_vectors(self.depth, (self.it.step, self.it.unroll), &[], state, body)
         })
     }
 
@@ -43,7 +43,7 @@ impl<'a> Lowering<'a> {
         let Some(Correction::Stored(corrections)) = &self.it.correction else { return };
         let (columns, ty) = (&self.it.columns, self.accumulator_type(emitter));
         let (zero, row) = (emitter.b.constant(ty, 0), emitter.b.constant(ty, FLIPPED_ZEROS));
-        let tile = (self.width(), 2 * columns.registers.min(4));
+        let tile = (self.it.columns.width, 2 * columns.registers.min(4));
         emitter.for_vectors(columns.axis, tile, &[], State::new(), &mut |emitter, steps, state| {
             let sums = self.each_trip(emitter, vec![zero; steps.len()], &mut |emitter, depths, mut sums| {
                 for &depth in depths {

@@ -6,19 +6,17 @@ mod prefetch;
 mod words;
 
 use lanefold_kernel::{Compare, Condition, Value};
-use lanefold_plan::cpu::{Form, Product};
+use lanefold_plan::cpu::Product;
 
 use self::prefetch::Sweep;
 use crate::emitter::{Emitter, Span};
 use crate::loops::{Body, State, Step};
 
-/// A product, with what follows from its types.
+/// A product that is being lowered.
 struct Lowering<'a> {
     it: &'a Product,
     /// The summed axis that the microkernel steps along.
     depth: usize,
-    /// Elements in a word.
-    word: usize,
 }
 
 /// Where the loops stand among the blocks of the depth.
@@ -40,8 +38,7 @@ struct Tile<'t> {
 }
 
 pub(super) fn lower<'a>(emitter: &mut Emitter<'a>, it: &'a Product) {
-    let word = emitter.group.exprs[it.sum].dtype.compute().bytes() / it.rows.dtype.bytes();
-    let this = Lowering { it, depth: it.depth_axis(), word };
+    let this = Lowering { it, depth: it.depth_axis() };
     let outside =
         std::mem::replace(&mut emitter.unrolled, [it.rows.axis, it.columns.axis, this.depth].into_iter().collect());
     let part_end = this.depth_spans(emitter, |span| span.end);
@@ -79,16 +76,6 @@ impl<'a> Lowering<'a> {
         self.it.depth.iter().map(|&(axis, _)| axis).filter(|&axis| axis != self.depth).collect()
     }
 
-    /// Positions of the columns in one accumulator.
-    fn width(&self) -> usize {
-        if self.it.form == Form::Outer { self.it.lanes } else { 1 }
-    }
-
-    /// Positions of the depth in one step.
-    fn step(&self) -> usize {
-        self.word * self.it.lanes / self.width()
-    }
-
     /// The sum over the summed axes of one end of their spans.
     fn depth_spans(&self, emitter: &mut Emitter<'a>, end: impl Fn(&Span) -> Value) -> Value {
         let mut ends: Vec<Value> = self.it.depth.iter().map(|&(axis, _)| end(&emitter.positions[axis].span)).collect();
@@ -101,7 +88,7 @@ impl<'a> Lowering<'a> {
         let is_first = Condition(Compare::Eq, self.depth_spans(emitter, |span| span.start), emitter.b.index(0));
         let is_last = Condition(Compare::Eq, self.depth_spans(emitter, |span| span.end), part_end);
         let [down, across] = [rows.axis, columns.axis].map(|axis| emitter.positions[axis].span.longest);
-        let strips = |positions: usize| positions.div_ceil(columns.registers * self.width());
+        let strips = |positions: usize| positions.div_ceil(columns.registers * columns.width);
         let sweeps = [
             self.sweep(emitter, rows, rows.block, strips(columns.block) * rows.block.div_ceil(rows.registers)),
             self.sweep(emitter, columns, across, strips(across) * down.div_ceil(rows.registers)),
@@ -130,7 +117,7 @@ impl<'a> Lowering<'a> {
 
     /// Multiplies one tile of `rows` by the block of columns, and returns the `cursors` of the sweeps after that.
     fn pass(&self, emitter: &mut Emitter<'a>, block: Block, rows: &[Step], cursors: State) -> State {
-        let (axis, tile) = (self.it.columns.axis, (self.width(), self.it.columns.registers));
+        let (axis, tile) = (self.it.columns.axis, (self.it.columns.width, self.it.columns.registers));
         emitter.for_vectors(axis, tile, &[], cursors, &mut |emitter, columns, cursors| {
             let each = || block.sweeps.into_iter().flatten().zip(cursors.chunks(2));
             let tile =

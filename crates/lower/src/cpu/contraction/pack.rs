@@ -19,10 +19,10 @@ impl<'a> Lowering<'a> {
         let Some(panel) = &operand.panel else { return };
         let is_turned = panel.axis != operand.read_axis;
         let across = if operand.read_axis == self.depth { operand.axis } else { self.depth };
-        let positions = |axis: usize, words: usize| words * if axis == self.depth { self.word } else { 1 };
+        let positions = |axis: usize, words: usize| words * if axis == self.depth { self.it.word } else { 1 };
         let (outer, inner) = match is_turned {
             true => ((positions(across, panel.lanes), 1), 1),
-            false if across == self.depth => ((self.word, COPIED_RUNS), COPIED_VECTORS),
+            false if across == self.depth => ((self.it.word, COPIED_RUNS), COPIED_VECTORS),
             false => ((1, 1), COPIED_RUNS),
         };
         let inner = (positions(operand.read_axis, panel.lanes), inner);
@@ -54,8 +54,8 @@ impl<'a> Lowering<'a> {
         }
         // The square as vectors along the depth, and as vectors along the operand's own axis.
         let each_own = (0..at.own.1).map(|own| Place { own: (at.own.0 + own, 1), ..at });
-        let each_word = (0..at.depth.1).step_by(self.word);
-        let each_word = each_word.map(|k| Place { depth: (at.depth.0 + k, self.word.min(at.depth.1 - k)), ..at });
+        let each_word = (0..at.depth.1).step_by(self.it.word);
+        let each_word = each_word.map(|k| Place { depth: (at.depth.0 + k, self.it.word.min(at.depth.1 - k)), ..at });
         let (mut reads, mut writes): (Vec<Place>, Vec<Place>) = (each_own.collect(), each_word.collect());
         if panel.axis == self.depth {
             std::mem::swap(&mut reads, &mut writes);

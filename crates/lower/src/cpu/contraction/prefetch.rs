@@ -46,7 +46,7 @@ impl<'a> Lowering<'a> {
         let runs = if across == 0 { 1 } else { runs };
         let pieces = (tiles / runs).max(1);
         let piece = (along.unsigned_abs() as usize * run).div_ceil(pieces);
-        let (runs, trips) = (runs.div_ceil(tiles), (length / (self.step() * self.it.unroll)).max(1));
+        let (runs, trips) = (runs.div_ceil(tiles), (length / (self.it.step * self.it.unroll)).max(1));
         let signed = |bytes: usize| bytes as i64 * along.signum();
         // Trips go along a tile's runs side by side, unless there are many short ones. Then they go across.
         let lines = |bytes: usize| bytes.div_ceil(Cpu::LINE_BYTES);

@@ -45,7 +45,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn word_type(&self, operand: &Operand, lanes: usize) -> Type {
-        Type::new(if self.word > 1 { Elem::I32 } else { stored_elem(operand.dtype) }, lanes)
+        Type::new(if self.it.word > 1 { Elem::I32 } else { stored_elem(operand.dtype) }, lanes)
     }
 
     pub(super) fn panel_address(&self, emitter: &mut Emitter<'_>, operand: &Operand, at: Place) -> Option<Address> {
@@ -68,9 +68,10 @@ impl Lowering<'_> {
             return self.alternate_elements(emitter, operand, at, parity);
         }
         if operand.read_axis == self.depth {
-            let mut elements = self.elements(emitter, operand, [at.own.0, at.depth.0], at.depth.1, lanes * self.word);
-            if at.depth.1 < lanes * self.word {
-                let (b, ty) = (&mut emitter.b, Type::new(stored_elem(operand.dtype), lanes * self.word));
+            let mut elements =
+                self.elements(emitter, operand, [at.own.0, at.depth.0], at.depth.1, lanes * self.it.word);
+            if at.depth.1 < lanes * self.it.word {
+                let (b, ty) = (&mut emitter.b, Type::new(stored_elem(operand.dtype), lanes * self.it.word));
                 let (is_inside, zero) = (leading_lanes(b, ty, at.depth.1), b.constant(ty, 0));
                 elements = b.select(is_inside, elements, zero);
             }
@@ -80,7 +81,7 @@ impl Lowering<'_> {
             true => self.elements(emitter, operand, [at.own.0, at.depth.0 + row], at.own.1, lanes),
             false => emitter.b.constant(Type::new(stored_elem(operand.dtype), lanes), 0),
         };
-        let rows: Vec<Value> = (0..self.word).map(row).collect();
+        let rows: Vec<Value> = (0..self.it.word).map(row).collect();
         join(&mut emitter.b, rows, |b, low, high| {
             let ty = b.ty(low);
             let pairs = b.shuffle(low, high, (0..2 * ty.lanes).map(|lane| lane % 2 * ty.lanes + lane / 2));

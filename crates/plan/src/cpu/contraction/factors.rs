@@ -170,38 +170,15 @@ impl Side {
         let is_across = distance(axis).is_some_and(|own| distance(depth).is_none_or(|depth| own < depth));
         let read_axis = if is_across { axis } else { depth };
         let needed = group.exprs.needed([value], |_| false);
-        let register = cpu.vector_bits / 8;
+        let in_register = cpu.vector_bits / 8 / dtype.bytes();
         let read_lanes = match distance(read_axis) {
-            Some(stride) if is_stored && stride == dtype.bytes() as u64 => register / dtype.bytes(),
+            Some(stride) if is_stored && stride == dtype.bytes() as u64 => in_register,
             _ => vector::lanes(group, cpu, needed.iter().copied(), [].iter(), read_axis),
         };
 
-        let (mut loads, mut operations) = (0, 0);
-        for id in needed {
-            let expr = &group.exprs[id];
-            match &expr.kind {
-                Kind::Load(load) => {
-                    let (reads, shuffles) = match load.stride(read_axis) / load.dtype.bytes() as i64 {
-                        0 | 1 => (1, 0),
-                        step if step.unsigned_abs() as usize <= MAX_SHUFFLED_STRIDE => {
-                            (step.unsigned_abs() as usize, 2 * step.unsigned_abs() as usize)
-                        }
-                        _ => (2 * read_lanes, 3 * read_lanes),
-                    };
-                    let widening = if is_stored { 0 } else { usize::from(load.dtype.is_half()) * 2 };
-                    (loads, operations) = (loads + reads, operations + shuffles + widening);
-                }
-                Kind::Map(ScalarOp::Cast) => {
-                    let from = group.exprs[expr.operands[0]].dtype;
-                    operations += usize::from(from.bytes() != expr.dtype.bytes());
-                    operations += usize::from(from.is_float() != expr.dtype.is_float());
-                }
-                kind => operations += kind.cost(),
-            }
-        }
-        let word = arithmetic.word();
-        let in_one_read = if is_across { register / dtype.bytes() / word } else { register / dtype.bytes() };
-        let pieces = (register / dtype.bytes() / read_lanes.min(in_one_read)) as f64;
+        let (loads, operations) = read_cost(group, &needed, (read_axis, read_lanes), is_stored);
+        let in_one_read = if is_across { in_register / arithmetic.word() } else { in_register };
+        let pieces = (in_register / read_lanes.min(in_one_read)) as f64;
         let (loads, operations) = (loads as f64 * pieces, operations as f64 * pieces + 2.0 * (pieces - 1.0));
         Self {
             number,
@@ -222,4 +199,32 @@ impl Side {
     pub fn stride(&self, axis: usize) -> usize {
         self.source.as_ref().map_or(0, |source| source.stride(axis).unsigned_abs() as usize)
     }
+}
+
+/// The loads, and the other instructions, that compute one vector of `needed`. What `is_stored` is not widened.
+fn read_cost(group: &Group, needed: &[ExprId], (axis, lanes): (usize, usize), is_stored: bool) -> (usize, usize) {
+    let (mut loads, mut operations) = (0, 0);
+    for &id in needed {
+        let expr = &group.exprs[id];
+        match &expr.kind {
+            Kind::Load(load) => {
+                let (reads, shuffles) = match load.stride(axis) / load.dtype.bytes() as i64 {
+                    0 | 1 => (1, 0),
+                    step if step.unsigned_abs() as usize <= MAX_SHUFFLED_STRIDE => {
+                        (step.unsigned_abs() as usize, 2 * step.unsigned_abs() as usize)
+                    }
+                    _ => (2 * lanes, 3 * lanes),
+                };
+                let widening = if is_stored { 0 } else { usize::from(load.dtype.is_half()) * 2 };
+                (loads, operations) = (loads + reads, operations + shuffles + widening);
+            }
+            Kind::Map(ScalarOp::Cast) => {
+                let from = group.exprs[expr.operands[0]].dtype;
+                operations += usize::from(from.bytes() != expr.dtype.bytes());
+                operations += usize::from(from.is_float() != expr.dtype.is_float());
+            }
+            kind => operations += kind.cost(),
+        }
+    }
+    (loads, operations)
 }

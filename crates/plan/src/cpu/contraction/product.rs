@@ -26,6 +26,10 @@ pub struct Product {
     pub form: Form,
     /// Lanes in an accumulator.
     pub lanes: usize,
+    /// Elements in a word.
+    pub word: usize,
+    /// Positions of the depth in one step.
+    pub step: usize,
     /// Steps along the depth in one trip.
     pub unroll: usize,
     /// Whether two whole steps take the even and the odd positions of their range, which widens bf16 in one instruction.
@@ -78,6 +82,8 @@ pub struct Operand {
     pub block: usize,
     /// Accumulators along that axis.
     pub registers: usize,
+    /// Positions of that axis in one accumulator.
+    pub width: usize,
     /// The axis along which `value` is computed in vectors: `axis`, or the depth.
     pub read_axis: usize,
     /// The most lanes that it can be computed with.

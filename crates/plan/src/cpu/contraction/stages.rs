@@ -163,8 +163,8 @@ impl Stager<'_> {
         let [rows, columns] = [0, 1].map(|role| self.operand(launch, role));
 
         let correction = kernel.arithmetic.flips_rows.then(|| {
-            let (dtype, positions) = (kernel.arithmetic.accumulator, columns.block.next_multiple_of(kernel.width(1)));
-            let layout = dense([(columns.axis, positions)], dtype.bytes() * kernel.lanes / kernel.width(1));
+            let (dtype, positions) = (kernel.arithmetic.accumulator, columns.block.next_multiple_of(columns.width));
+            let layout = dense([(columns.axis, positions)], dtype.bytes() * kernel.lanes / columns.width);
             if kernel.is_packed[1] { Correction::Stored(scratch(launch, dtype, layout)) } else { Correction::ExtraRow }
         });
         launch.stages.push(Stage::Product(Box::new(Product {
@@ -175,6 +175,8 @@ impl Stager<'_> {
             columns,
             form: kernel.form,
             lanes: kernel.lanes,
+            word: kernel.arithmetic.word(),
+            step: kernel.step(),
             unroll: kernel.unroll,
             pairs_steps: kernel.pairs_steps(axes.stepped()),
             copies: kernel.copies,
@@ -219,6 +221,7 @@ impl Stager<'_> {
             axis: side.axis,
             block,
             registers: kernel.registers[role],
+            width: kernel.width(role),
             read_axis: if is_broadcast { axes.stepped() } else { side.read_axis },
             read_lanes: side.read_lanes,
             panel: is_packed.then(|| self.panel(launch, role, block)),
