@@ -118,11 +118,6 @@ impl Search<'_> {
         side.stride(self.axes.stepped()).saturating_mul(self.extent(self.axes.stepped())) > NOMINAL_L2_BYTES
     }
 
-    /// Whether all that a side reads does.
-    fn is_far(&self, side: &Side) -> bool {
-        side.source.as_ref().is_some_and(|source| self.group.bytes(source) > NOMINAL_L2_BYTES)
-    }
-
     /// Whether the microkernel can take a side from where it lies.
     fn reads_in_place(&self, form: Form, role: usize, side: &Side, word: usize) -> bool {
         let depth = self.axes.stepped();
@@ -163,9 +158,6 @@ impl Search<'_> {
             && sides[1].read_axis == sides[1].axis
             && self.group.volume(self.axes.own[sides[0].number]) <= STREAMED_ROWS
             && self.is_large(&sides[1]);
-        // Where rows come from memory, a trip along the depth uses up a line of each row, and so prefetches each line once.
-        let step_bytes = lanes * arithmetic.word() * sides[0].stride(self.axes.stepped());
-        let in_line = (Cpu::LINE_BYTES / step_bytes.max(1)).next_power_of_two();
         let (least, most) = match self.forced_width {
             Some(width) if form == Form::Outer && width > lanes => ((width / lanes).min(vectors), width / lanes),
             _ => (1, MAX_COLUMNS),
@@ -184,13 +176,7 @@ impl Search<'_> {
                 is_packed,
                 registers: [down, across],
                 lanes,
-                unroll: match form {
-                    Form::Inner if across == 1 => in_line.clamp(2, 2 * UNROLL).max(copies),
-                    _ if down * across > LARGE_TILE => 2,
-                    Form::Inner if self.is_far(&sides[0]) => in_line.clamp(2, UNROLL).max(copies),
-                    Form::Inner => copies.max(2),
-                    Form::Outer => UNROLL,
-                },
+                unroll: 0,
                 copies: if words >= 8 * copies { copies } else { 1 },
                 block_steps: 0,
                 is_streamed,
@@ -198,11 +184,26 @@ impl Search<'_> {
                 cycles: 0.0,
                 fetch_cycles: [0.0; 2],
             };
+            kernel.unroll = self.unroll(&kernel).max(copies);
             kernel.block_steps = self.block_steps(&kernel);
             kernel.cycles = self.cycles(&kernel);
             kernel.fetch_cycles = [0, 1].map(|role| self.fetch_cycles(&kernel, role));
             kernel
         })
+    }
+
+    fn unroll(&self, kernel: &Microkernel) -> usize {
+        let ([rows, _], [down, across]) = (&kernel.sides, kernel.registers);
+        // Where rows come from memory, a trip along the depth uses up a line of each, and so prefetches each line once.
+        let in_line = (Cpu::LINE_BYTES / (kernel.step() * rows.stride(self.axes.stepped())).max(1)).next_power_of_two();
+        let is_far = rows.source.as_ref().is_some_and(|source| self.group.bytes(source) > NOMINAL_L2_BYTES);
+        match kernel.form {
+            Form::Inner if across == 1 => in_line.clamp(2, 2 * UNROLL),
+            _ if down * across > LARGE_TILE => 2,
+            Form::Inner if is_far => in_line.clamp(2, UNROLL),
+            Form::Inner => 2,
+            Form::Outer => UNROLL,
+        }
     }
 
     fn block_steps(&self, kernel: &Microkernel) -> usize {
@@ -229,7 +230,7 @@ impl Search<'_> {
                 // that have room for both.
                 let row_bytes =
                     if kernel.is_packed[0] && self.cpu.vector_bits < 512 { ROW_BYTES / 2 } else { ROW_BYTES };
-                in_cache.max(least).min(row_bytes / (step * rows.dtype.bytes()))
+                (in_cache / UNROLL * UNROLL).max(least).min(row_bytes / (step * rows.dtype.bytes()))
             }
         };
         steps.min(MAX_STEPS)

@@ -2,7 +2,6 @@
 
 use super::Scheduler;
 use super::factors::Axes;
-use super::unbatch::Unbatching;
 use crate::{AxisSet, Choices, Group, Overrides, Setting, Sharding};
 
 /// With more rows than this, fetching the columns takes too little of the time to be worth hiding.
@@ -11,9 +10,9 @@ const FEW_ROWS: usize = 256;
 const STREAMED_STRIPS: usize = 6;
 /// Rows that are transposed are packed this many at a time at least, to use whole lines.
 const TURNED_ROWS: usize = 48;
-/// A first-level cache holds at least this many lines that lie a multiple of this many bytes apart.
+/// A first-level cache holds at least this many lines that lie whole pages apart.
 const L1_WAYS: usize = 8;
-const L1_WAY_BYTES: usize = 4096;
+const PAGE_BYTES: usize = 4096;
 /// The most bytes of sums that a forced sharding leaves in one tile.
 const MAX_SUM_BYTES: usize = 16 << 20;
 
@@ -74,22 +73,22 @@ impl Scheduler<'_> {
         if kernel.is_packed[0] || tiling.prefetches[0] {
             tiling.block[rows.axis] = self.row_block();
         }
-        match self.unbatching {
-            Some(Unbatching { tile, .. }) => {
-                (0..shown).filter(|&axis| !axes.summed().contains(axis)).for_each(|axis| tiling.tile[axis] = tile[axis])
+        let is_kept = |axis: &usize| !axes.depth.contains(axis);
+        if let Some(tile) = forced_tile.as_ref().or(self.unbatching.map(|it| &it.tile)) {
+            (0..shown).filter(is_kept).for_each(|axis| tiling.tile[axis] = tile[axis]);
+        } else {
+            self.share(tiling);
+            if let Some(sharding) = overrides.sharding {
+                self.shard(tiling, sharding);
             }
-            None => self.share(tiling),
         }
-        if let Some(sharding) = overrides.sharding {
-            self.shard(tiling, sharding);
-        }
-        let is_summed = |axis: usize| axes.depth.contains(&axis);
-        let shown_tile = forced_tile.unwrap_or_else(|| {
-            (0..shown).map(|axis| if is_summed(axis) { tiling.block[axis] } else { tiling.tile[axis] }).collect()
-        });
-        (0..shown).filter(|&axis| !is_summed(axis)).for_each(|axis| tiling.tile[axis] = shown_tile[axis]);
 
+        let shown_tile = forced_tile.unwrap_or_else(|| {
+            (0..shown).map(|axis| if is_kept(&axis) { tiling.tile[axis] } else { tiling.block[axis] }).collect()
+        });
         let reason = match tiling.count(group, axes.own[0] | axes.own[1]) {
+            _ if self.unbatching.is_some() => "a factor lies along the batch, so a tile takes whole lines of it",
+            _ if self.is_symmetric => "narrow tiles follow the diagonal of a symmetric result",
             1 => "one matrix fits the caches, and is not worth dividing",
             _ => "a block of one factor stays in the second-level cache, and the cores get equal shares",
         };
@@ -137,11 +136,16 @@ impl Scheduler<'_> {
             (_, true) => bytes > cpu.l2_bytes / 2,
             (0, false) => {
                 // Some processors fetch into the first level, where two tiles of rows may not fit in one set.
-                let evicts = side.stride(side.axis).is_multiple_of(L1_WAY_BYTES) && 2 * kernel.span(0) > L1_WAYS;
+                let evicts = side.stride(side.axis).is_multiple_of(PAGE_BYTES) && 2 * kernel.span(0) > L1_WAYS;
                 bytes > 4 * cpu.l2_bytes && side.read_axis != side.axis && !evicts
             }
-            // The hardware follows a few streams that are read once better than it follows hints.
-            _ => bytes > cpu.l3_bytes / 4 && !(kernel.is_streamed && rows <= kernel.span(0)),
+            _ => {
+                // The hardware follows a few streams that are read once better than it follows hints, but only one in
+                // each page.
+                let is_in_order = self.positions(1) <= 2 * kernel.span(1);
+                let is_followed = is_in_order || side.stride(self.axes.stepped()) >= PAGE_BYTES / 2;
+                bytes > cpu.l3_bytes / 4 && !(kernel.is_streamed && rows <= kernel.span(0) && is_followed)
+            }
         }
     }
 

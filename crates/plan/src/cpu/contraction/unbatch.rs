@@ -11,7 +11,7 @@ use crate::cpu::{Launch, MAX_SCRATCH_BYTES, MAX_SHUFFLED_STRIDE, Stage, Transpos
 use crate::{Access, AxisSet, Contraction, Cpu, ExprId, Group};
 
 /// A tensor this many times smaller than another is gathered, and does not dictate the tile.
-const NEGLIGIBLE_SHARE: usize = 32;
+const NEGLIGIBLE_SHARE: usize = 128;
 /// The most positions of a factor's own axes in a tile, and the same where they share a copy of the other factor.
 const MAX_SIDE: usize = 64;
 const MAX_SHARING_SIDE: usize = 256;
