@@ -142,7 +142,12 @@ impl<'a> Accumulator<'a> {
             Combine::Merge(reducer) if reducer.gives_positions() && self.positions_rise(exprs) => {
                 let element = values(self.operands);
                 let wins = beats(&mut emitter.b, reducer, first.dtype, element[0], state[0]);
-                choose(&mut emitter.b, wins, &element, state)
+                let mut next = choose(&mut emitter.b, wins, &element, state);
+                if first.dtype.is_integer() && first.dtype.bytes() < 8 {
+                    let op = if reducer == Reducer::ArgMax { ScalarOp::Max } else { ScalarOp::Min };
+                    next[0] = apply(&mut emitter.b, op, first.dtype, first.dtype, &[state[0], element[0]]);
+                }
+                next
             }
             Combine::Merge(_) | Combine::MaxOfNumbers => {
                 let element = values(self.operands);

@@ -362,10 +362,6 @@ pub const FLOAT_TO_I32: ByElem = [
 ];
 pub const FLOAT_TO_I64: ByElem =
     [NONE, NONE, NONE, NONE, evex(EVEX_Vcvttps2qq_xmm_k1z_xmmm64b32), evex(EVEX_Vcvttpd2qq_xmm_k1z_xmmm128b64)];
-pub const GENERAL_TO_FLOAT: ByElem =
-    [NONE, NONE, NONE, NONE, vex(VEX_Vcvtsi2ss_xmm_xmm_rm64), vex(VEX_Vcvtsi2sd_xmm_xmm_rm64)];
-pub const FLOAT_TO_GENERAL: ByElem =
-    [NONE, NONE, NONE, NONE, vex(VEX_Vcvttss2si_r64_xmmm32), vex(VEX_Vcvttsd2si_r64_xmmm64)];
 
 // Moves.
 pub const MOVE: Opcode = both(VEX_Vmovaps_xmm_xmmm128, EVEX_Vmovaps_xmm_k1z_xmmm128);
@@ -414,7 +410,6 @@ pub const EXTRACT: BySize = [
 ];
 
 // Shuffles.
-pub const INSERT_F32: Opcode = vex(VEX_Vinsertps_xmm_xmm_xmmm32_imm8);
 pub const INSERT_128: Opcode =
     both(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, EVEX_Vinsertf32x4_ymm_k1z_ymm_xmmm128_imm8).starting_at(Width::Ymm);
 pub const EXTRACT_128: Opcode =

@@ -1,7 +1,7 @@
 //! Changes of element type, and moves between lanes and general registers.
 
 use iced_x86::Code;
-use lanefold_kernel::{Binary, Convert, Elem, Type};
+use lanefold_kernel::{ANY_LANE, Binary, Compare, Convert, Elem, Type, Unary};
 use smallvec::SmallVec;
 
 use super::emit::sized;
@@ -56,7 +56,7 @@ impl Selector<'_> {
         }
         match to.elem {
             Elem::F64 => self.i64_to_f64(source, a),
-            Elem::F32 => self.i64_to_f32(to, a),
+            Elem::F32 => self.i64_to_f32(source, a),
             _ => self.float_to_i64(from, a),
         }
     }
@@ -80,10 +80,18 @@ impl Selector<'_> {
         (1..(from.bits() / to.bits()).ilog2()).fold(halved, |mask, _| self.apply(op::PACK_16, Width::Xmm, mask, mask))
     }
 
+    /// Narrows each block by itself, and then joins the two.
     fn truncate(&mut self, from: Type, to: Type, a: Reg) -> Reg {
         let (wide, narrow) = (from.elem.bytes() as u8, to.elem.bytes() as u8);
-        let picks: SmallVec<[u8; 16]> = (0..to.lanes * narrow).map(|at| at / narrow * wide + at % narrow).collect();
-        self.shuffle(a, a, &picks)
+        let pick = |at: u8| at / narrow * wide + at % narrow;
+        if Shape::of(from).width == Width::Xmm {
+            return self.shuffle(a, a, &(0..to.lanes * narrow).map(pick).collect::<SmallVec<[u8; 16]>>());
+        }
+        let half = to.lanes / 2 * narrow;
+        let within = (0..32).map(|at| if at % 16 < half { at / 16 * 16 + pick(at % 16) } else { ANY_LANE });
+        let low = self.shuffle(a, a, &within.collect::<SmallVec<[u8; 32]>>());
+        let high = self.part(low, Width::Xmm, 1);
+        self.apply(sized(&op::UNPACK_LOW, half.into()), Width::Xmm, low, high)
     }
 
     /// Makes each half of a lane the significand of a float, both exactly, so that only their sum rounds.
@@ -100,25 +108,37 @@ impl Selector<'_> {
         self.binary(Binary::Add, floats, high, low)
     }
 
-    fn i64_to_f32(&mut self, to: Type, a: Reg) -> Reg {
-        let shape = Shape::of(to);
-        let zero = self.splat(shape, 0);
-        let mut floats = zero;
-        for lane in 0..to.lanes.into() {
-            let integer = self.extract(a, 8, lane);
-            let operands = [Width::Xmm.reg(zero), Operand::Any(integer, GENERAL)];
-            let float = self.vector(shape.pick(&op::GENERAL_TO_FLOAT), Width::Xmm, &operands);
-            floats = self.apply_with(op::INSERT_F32, Width::Xmm, floats, float, lane << 4);
-        }
-        floats
+    /// Goes through f64, without rounding twice: an integer too long for that is first rounded to odd.
+    fn i64_to_f32(&mut self, shape: Shape, a: Reg) -> Reg {
+        const DROPPED: u64 = 0x7ff;
+        let low = self.with_constant(Binary::And, shape, a, DROPPED);
+        let sticky = self.with_constant(Binary::Add, shape, low, DROPPED);
+        let odd = self.binary(Binary::Or, shape, a, sticky);
+        let odd = self.with_constant(Binary::And, shape, odd, !DROPPED);
+        let moved = self.with_constant(Binary::Add, shape, a, 1 << 53);
+        let (excess, zero) = (self.shift_by(Binary::ShrUnsigned, shape, moved, 54), self.splat(shape, 0));
+        let is_short = self.compare(Compare::Eq, shape, excess, zero);
+        let exact = self.blend(shape, is_short, a, odd);
+        let (doubles, ty) = (self.i64_to_f64(shape, exact), Type::new(Elem::F64, shape.width.bytes() / 8));
+        self.convert(Convert::Float, ty, ty.with(Elem::F32), doubles)
     }
 
+    /// Splits a whole number at 2^32, and reads each half from the low bits of its sum with a large constant.
     fn float_to_i64(&mut self, from: Type, a: Reg) -> Reg {
-        self.build_by_lanes(from.with(Elem::I64), |this, lane| {
-            let float = this.shuffle_lanes(from, [a, a], &[lane as u8]);
-            let inst = this.inst(Shape::of(from).pick(&op::FLOAT_TO_GENERAL), Width::Xmm, &[Width::Xmm.any(float)]);
-            Operand::Any(this.define(Storage::GENERAL, inst), GENERAL)
-        })
+        const ROUNDER: f64 = (3u64 << 51) as f64;
+        const TWO_32: f64 = (1u64 << 32) as f64;
+        let doubles = from.with(Elem::F64);
+        let a = if from == doubles { a } else { self.convert(Convert::Float, from, doubles, a) };
+        let (floats, ints) = (Shape::of(doubles), Shape::of(from.with(Elem::I64)));
+        let [rounder, down, up] = [ROUNDER, TWO_32.recip(), -TWO_32].map(|it| self.splat(floats, it.to_bits()));
+        let whole = self.unary(Unary::Trunc, floats, a);
+        let high_sum = self.fma(&op::FMA, floats, [whole, down, rounder]);
+        let high = self.binary(Binary::Sub, floats, high_sum, rounder);
+        let low = self.fma(&op::FMA, floats, [high, up, whole]);
+        let low_sum = self.binary(Binary::Add, floats, low, rounder);
+        let high = self.shift_by(Binary::Shl, ints, high_sum, 32);
+        let low = self.with_constant(Binary::Sub, ints, low_sum, ROUNDER.to_bits());
+        self.binary(Binary::Add, ints, high, low)
     }
 
     /// A `ty` whose lanes come from general registers or memory.
