@@ -125,6 +125,11 @@ def test_bad_values_raise_what_eager_mode_raises(function, good, bad):
     assert_same(ours(torch.tensor([1, good])), function(torch.tensor([1, good])))
 
 
+def test_a_product_of_two_types_raises_what_eager_mode_raises():
+    with pytest.raises(RuntimeError, match="same dtype"):
+        compiled(torch.mm, strict=False)(randn(3, 4), randn(4, 5).double())
+
+
 def test_a_bad_index_leaves_the_inputs_alone():
     total = torch.zeros(2)
     with pytest.raises(IndexError):
@@ -378,14 +383,20 @@ def test_training(make, shapes, dtype, fallbacks, log):
     assert log.fallbacks == fallbacks
 
 
-def test_an_optimiser_step():
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimiser_step(foreach):
     ours, theirs = ([nn.Parameter(randn(3, 4)), nn.Parameter(randn(5))] for _ in range(2))
     for parameter in ours + theirs:
         parameter.grad = parameter.detach().sin()
-    first, second = (torch.optim.AdamW(parameters, 0.1, foreach=True) for parameters in (ours, theirs))
-    step = torch.compile(first.step, backend=backend, options={"strict": True})
+    first, second = (torch.optim.AdamW(parameters, 0.1, foreach=foreach) for parameters in (ours, theirs))
+
+    def step(optimiser, parameters):
+        nn.utils.clip_grad_norm_(parameters, 0.5, foreach=foreach)
+        optimiser.step()
+
     for _ in range(2):
-        step(), second.step()
+        torch.compile(step, backend=backend, options={"strict": True})(first, ours)
+        step(second, theirs)
     assert_same(ours, theirs)
 
 

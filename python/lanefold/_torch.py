@@ -145,9 +145,7 @@ class TensorTracer(Elements):
         return viewed
 
     def expand(self, *sizes: Any) -> Any:
-        sizes = tuple(_unpacked(sizes))
-        own = (-1,) * (len(sizes) - self.ndim) + tuple(self.shape)
-        return views.broadcast_to(self, [kept if size == -1 else size for size, kept in zip(sizes, own, strict=True)])
+        return expand(self, _unpacked(sizes))
 
     def copy_(self, src: Any) -> Any:
         views.assign(self, src)
@@ -298,15 +296,21 @@ def _flatten(input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     return views.reshape(input, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
-def _split(tensor: Any, split_size: Any, dim: int = 0) -> Any:
-    if hasattr(split_size, "__len__") and sum(split_size) != tensor.shape[dim]:
-        raise RuntimeError(f"split: sizes {split_size} do not add up to {tensor.shape[dim]}")
-    ends = (
-        itertools.accumulate(split_size[:-1])
-        if hasattr(split_size, "__len__")
-        else range(0, tensor.shape[dim], split_size)[1:]
+def expand(input: Any, sizes: Any) -> Any:
+    """`input`, broadcast to `sizes`, in which -1 keeps an extent."""
+    return views.broadcast_to(
+        input, [input.shape[at - len(sizes)] if new == -1 else new for at, new in enumerate(sizes)]
     )
-    return tuple(cut(tensor, list(ends), dim))
+
+
+def split(tensor: Any, split_size: Any, dim: int = 0) -> Any:
+    """Views of parts of one axis. `split_size` is the extent of all but the last, or a list with each one's."""
+    extent = tensor.shape[dim]
+    if not hasattr(split_size, "__len__"):
+        return tuple(cut(tensor, list(range(split_size, extent, split_size)) if extent else [], dim))
+    if sum(split_size) != extent:
+        raise RuntimeError(f"split: sizes {split_size} do not add up to {extent}")
+    return tuple(cut(tensor, list(itertools.accumulate(split_size)), dim)[:-1])
 
 
 def _join(name: str) -> Callable[..., Any]:
@@ -366,8 +370,8 @@ _VIEWS: dict[str, Callable[..., Any]] = {
     "unsqueeze": lambda input, dim: views.expand_dims(input, dim),
     "squeeze": _squeeze,
     "flatten": _flatten,
-    "split": _split,
-    "chunk": lambda input, chunks, dim=0: _split(input, -(-input.shape[dim] // chunks), dim),
+    "split": split,
+    "chunk": lambda input, chunks, dim=0: split(input, -(-input.shape[dim] // chunks), dim),
     "detach": lambda input: input[...],
     "numel": lambda input: math.prod(input.shape),
 }

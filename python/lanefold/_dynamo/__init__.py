@@ -4,7 +4,7 @@
 |---|---|
 | `decompositions` | Has AOTAutograd spell some operations in simpler ones |
 | `lowerings` | The table from ATen's operations to the graph's |
-| `support` | Says which nodes Lanefold can run |
+| `metadata`, `support` | Read the fake tensors, and say which nodes Lanefold can run |
 | `convolutions`, `freezing` | Choose the layouts around convolutions, and what to compute only once |
 | `partition` | Gathers Lanefold's nodes into regions |
 | `region` | Makes a region a jitted function |

@@ -44,8 +44,15 @@ _FOR_EACH = {
     "sub lerp": "List Scalar ScalarList",
     "pow": "List Scalar ScalarList ScalarAndTensor",
     "maximum minimum": "List",
+    "norm": "Scalar",
     "addcmul addcdiv": "Scalar ScalarList",
 }
+_FOR_ONE: dict[str, Callable[..., Any]] = {
+    "addcmul": lambda x, first, second, value=1: torch.addcmul(x, first, second, value=value),
+    "addcdiv": lambda x, first, second, value=1: torch.addcdiv(x, first, second, value=value),
+    "norm": lambda x, ord=2, dtype=None: torch.linalg.vector_norm(x, ord, dtype=dtype),
+}
+"""The plain operations that take their arguments in another way than their `_foreach_` forms."""
 
 
 def _class_loss_backward(
@@ -101,29 +108,29 @@ def _multi_head_attention(
 
 
 def _encoder_layer(x: Any, width: int, heads: int, *args: Any) -> Any:
-    projections, (uses_gelu, norm_first, eps), first_norm, second_norm = args[:4], args[4:7], args[7:9], args[9:11]
-    widening, narrowing, (mask, mask_type) = args[11:13], args[13:15], (*args[15:], None, None)[:2]
+    weight, bias, out_weight, out_bias, uses_gelu, norm_first, eps = args[:7]
+    first_norm, second_norm, widening, narrowing = (args[at : at + 2] for at in range(7, 15, 2))
+    masking = dict(zip(("mask", "mask_type"), args[15:], strict=False))
 
     def attend(x: Any) -> Any:
-        return _multi_head_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]  # type: ignore[call-arg]
+        projections = weight, bias, out_weight, out_bias
+        return _multi_head_attention(x, x, x, width, heads, *projections, need_weights=False, **masking)[0]
 
     def feed_forward(x: Any) -> Any:
         activation = functional.gelu if uses_gelu else functional.relu
         return functional.linear(activation(functional.linear(x, *widening)), *narrowing)
 
-    for block, (weight, bias) in ((attend, first_norm), (feed_forward, second_norm)):
+    for block, norm in ((attend, first_norm), (feed_forward, second_norm)):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [width], weight, bias, eps))
+            x = x + block(functional.layer_norm(x, [width], *norm, eps))
         else:
-            x = functional.layer_norm(x + block(x), [width], weight, bias, eps)
+            x = functional.layer_norm(x + block(x), [width], *norm, eps)
     return x.contiguous()
 
 
 def _for_each(name: str) -> Callable[..., Any]:
     """One of the `_foreach_` operations that optimisers use: the plain one, on each element of its lists."""
-    operation = getattr(aten, name)
-    if name in ("addcmul", "addcdiv"):
-        operation = lambda x, first, second, value=1: getattr(aten, name)(x, first, second, value=value)
+    operation = _FOR_ONE.get(name) or getattr(aten, name)
 
     def for_each(*args: Any, **kwargs: Any) -> Any:
         columns = [argument if isinstance(argument, list | tuple) else itertools.repeat(argument) for argument in args]

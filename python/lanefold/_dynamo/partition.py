@@ -2,7 +2,7 @@
 
 One region is open at a time, and takes every node that Lanefold can run. Any other node goes ahead of that region,
 unless it needs one of its values, which closes it. So PyTorch's nodes keep their order, as random numbers demand, and
-values live about as long as in eager mode.
+values live about as long as in eager mode. `Region.admits` has the other reasons to close a region.
 
 A view belongs nowhere: it is made again by each region that reads it, and by PyTorch for its own nodes and for the
 graph's results. So only whole tensors pass between the two, and what aliases in eager mode aliases here.

@@ -85,6 +85,11 @@ def _rsub(out: Result, x: Any, y: Any, alpha: Any = 1) -> Any:
     return _sub(out, y, x, alpha)
 
 
+@lowers("prims::fma")
+def _multiply_add(out: Result, x: Any, y: Any, z: Any) -> Any:
+    return add(multiply(wide(x, out.dtype), wide(y, out.dtype)), wide(z, out.dtype))
+
+
 def _division(out: Result, x: Any, y: Any) -> tuple[Any, Any]:
     """The operands of a division with a whole quotient. On the CPU, an integer divisor of zero is an error."""
     is_safe = out.is_float or not out.is_cpu or (type(y) is int and 0 < y < 256)

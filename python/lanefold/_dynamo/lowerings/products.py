@@ -26,6 +26,8 @@ def wants_matrix_unit(operand: Any, multiplications: int) -> str | None:
 
 def _product_obstacle(*tensors: Any, **factors: Any) -> str | None:
     left, right = tensors[-2:]
+    if any(tensor.dtype != left.dtype for tensor in tensors):
+        return "operands of several types"
     return wants_matrix_unit(left, estimate(left.numel() * right.shape[-1])) if right.ndim > 1 else None
 
 

@@ -1,11 +1,11 @@
 """Views, and the copies that only move elements."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 from lanefold._dynamo.lowerings.table import Result, Role, cast, lowers
 from lanefold._native import ops, views
+from lanefold._torch import expand, split
 
 
 def along(x: Any, dim: int, item: Any) -> Any:
@@ -25,7 +25,7 @@ def _view(out: Result, x: Any, size: Any, strides: Any = None) -> Any:
 
 @lowers("expand", Role.VIEW)
 def _expand(out: Result, x: Any, size: Any, *, implicit: bool = False) -> Any:
-    return views.broadcast_to(x, [x.shape[at - len(size)] if new == -1 else new for at, new in enumerate(size)])
+    return expand(x, size)
 
 
 @lowers("permute", Role.VIEW)
@@ -71,14 +71,9 @@ def _unfold(out: Result, x: Any, dim: int, size: int, step: int) -> Any:
     return along(views.windows(x, dim % x.ndim, size), dim % x.ndim, slice(None, None, step))
 
 
-@lowers("split_with_sizes unsafe_split_with_sizes", Role.VIEW)
-def _split_with_sizes(out: Result, x: Any, sizes: Any, dim: int = 0) -> Any:
-    return [along(x, dim, slice(*ends)) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
-
-
-@lowers("split.Tensor unsafe_split.Tensor", Role.VIEW)
-def _split(out: Result, x: Any, size: int, dim: int = 0) -> Any:
-    return _split_with_sizes(out, x, [size] * (-(-x.shape[dim] // size) if x.shape[dim] else 1), dim)
+@lowers("split.Tensor unsafe_split.Tensor split_with_sizes unsafe_split_with_sizes", Role.VIEW)
+def _split(out: Result, x: Any, sizes: Any, dim: int = 0) -> Any:
+    return split(x, sizes, dim)
 
 
 @lowers("unbind.int", Role.VIEW)
