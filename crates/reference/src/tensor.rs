@@ -113,11 +113,11 @@ fn for_each_element(layout: &Layout, mut visit: impl FnMut(usize, usize)) {
     let long_axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
     let Some(inner) = long_axes.min_by_key(|&axis| strides[axis].abs()) else { return visit(0, 0) };
     let (dense, mut others) = (Layout::row_major(*dtype, shape).strides, shape.clone());
-    others[inner] = 1;
-    for first in (0..shape[inner]).step_by(STRIP) {
-        let strip = first as i64..shape[inner].min(first + STRIP) as i64;
+    let (extent, [own_step, step]) = (std::mem::replace(&mut others[inner], 1), [dense[inner], strides[inner]]);
+    for first in (0..extent).step_by(STRIP) {
+        let strip = first as i64..extent.min(first + STRIP) as i64;
         for (own, at) in Offsets::over(0, &others, &dense).zip(Offsets::over(start, &others, strides)) {
-            strip.clone().for_each(|i| visit((own + i * dense[inner]) as usize, (at + i * strides[inner]) as usize));
+            strip.clone().for_each(|i| visit((own + i * own_step) as usize, (at + i * step) as usize));
         }
     }
 }

@@ -4,19 +4,23 @@ mod chart;
 mod device;
 mod estimate;
 mod record;
+mod traffic;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use lanefold::check::Data;
 use lanefold::limits::{self, Timing};
 use lanefold::{DType, Graph, Program, Target, pool};
 use lanefold_graph::Op;
+use serde::Serialize;
 use serde_json::json;
 
 use self::estimate::Estimated;
 use self::record::{Measurement, Record};
+use self::traffic::Counted;
 use crate::call::{Call, CallArgs};
 use crate::check::verify;
 use crate::execute::Bound;
@@ -56,14 +60,20 @@ pub struct BenchArgs {
 pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
     let (options, source) = (settings.options()?, Source::read(&args.file)?);
     let duration = Duration::try_from_secs_f64(args.time).with_context(|| format!("--time={}", args.time))?;
-    let is_simulated = matches!(options.target, Target::TileArray(_));
+    // For a target that has no clock: what stands in for measurements, and what it is.
+    let stand_in = match options.target {
+        Target::TileArray(_) => Some(("estimates", "estimated")),
+        Target::CudaEmulated => Some(("counts", "emulated")),
+        _ => None,
+    };
     let needs_timing = args.cold || args.save.is_some() || args.compare.is_some() || args.roofline.is_some();
-    ensure!(
-        !(is_simulated && needs_timing),
-        "bench: --cold, --save, --compare and --roofline need measurements, and {} is only estimated",
-        options.target
-    );
-    let mut estimates = Vec::new();
+    if let Some((_, only)) = stand_in.filter(|_| needs_timing) {
+        bail!(
+            "bench: --cold, --save, --compare and --roofline need measurements, and {} is only {only}",
+            options.target
+        );
+    }
+    let mut untimed = Vec::new();
     let saved = args.compare.as_deref().map(Record::read).transpose()?;
     let mut record = Record { target: options.target.to_string(), threads: pool().threads(), results: Vec::new() };
     let mut failures = Vec::new();
@@ -80,12 +90,11 @@ pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
             failures.push(report);
             continue;
         }
-        if is_simulated {
-            let estimated = Estimated::new(&call, &program)?;
-            if !settings.json {
-                print(&estimated)?;
-            }
-            estimates.push(estimated);
+        if stand_in.is_some() {
+            untimed.push(match options.target {
+                Target::CudaEmulated => shown(Counted::new(&call, &program, settings.seed)?, settings)?,
+                _ => shown(Estimated::new(&call, &program)?, settings)?,
+            });
             continue;
         }
         let mut measurement = measure(&call, &program, args.cold, duration, settings.seed)?;
@@ -108,12 +117,20 @@ pub fn bench(args: &BenchArgs, settings: &Settings) -> Result<Status> {
     if settings.json {
         let mut summary = json!(record);
         summary["failures"] = json!(failures);
-        if is_simulated {
-            summary["estimates"] = json!(estimates);
+        if let Some((key, _)) = stand_in {
+            summary[key] = json!(untimed);
         }
         print(summary)?;
     }
     Ok(Status::of(failures.is_empty()))
+}
+
+/// Prints `figures`, unless JSON is wanted, and gives them as that.
+fn shown(figures: impl Display + Serialize, settings: &Settings) -> Result<serde_json::Value> {
+    if !settings.json {
+        print(&figures)?;
+    }
+    Ok(json!(figures))
 }
 
 fn measure(call: &Call, program: &Program, is_cold: bool, duration: Duration, seed: u64) -> Result<Measurement> {

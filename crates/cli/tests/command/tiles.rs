@@ -1,4 +1,4 @@
-//! What the commands print for a tile array.
+//! What the commands print for a tile array, and for the GPU emulator.
 
 use crate::Folder;
 
@@ -13,6 +13,8 @@ fn plans_pictures_and_estimates_are_printed() {
         ("explain --target=npu1 --schedule=tile=0", 2, "over the limit of 65536"),
         ("explain --target=absent.toml", 2, "absent.toml"),
         ("bench --target=npu4", 0, "an estimate, not a measurement"),
+        ("bench --target=cuda:emulated", 0, "reads 80000 bytes (80000 used)"),
+        ("bench --target=cuda:emulated --cold", 2, "only emulated"),
         ("bench --target=npu4 --save=times.json", 2, "only estimated"),
     ];
     let folder = Folder::new();
