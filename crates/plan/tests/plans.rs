@@ -163,12 +163,26 @@ fn rows_of_a_few_elements_are_transposed() {
 
 #[test]
 fn the_order_of_sums_does_not_depend_on_caches_or_cores() {
-    let other = Cpu { l1_bytes: 16 << 10, l2_bytes: 128 << 10, l3_bytes: 1 << 20, cores: 1, ..AVX512 };
-    for shape in [[7, 3_000_000], [100_000, 5], [3000, 3000], [64, 50_000]] {
-        for program in [ROW_SUM, SOFTMAX, |b, x| Ok(vec![b.layer_norm(x, None, None, Operand::Float(0.0))?])] {
+    let other = Cpu { l1_bytes: 1 << 10, l2_bytes: 2 << 10, l3_bytes: 4 << 10, cores: 1, ..AVX512 };
+    let squares_of_softmax: Program = |b, x| {
+        let shares = b.softmax(x, &[-1])?;
+        let squares = b.map(ScalarOp::Mul, &[shares, shares])?;
+        Ok(vec![b.reduce(Reducer::Sum, squares, &[1])?])
+    };
+    let order_of_sums = |kernel: cpu::Kernel| {
+        let stages = kernel.launches.into_iter().flat_map(|launch| launch.stages);
+        let sums = stages.filter_map(|stage| match stage {
+            Stage::Nest(nest) if nest.reduced_loops > 0 => Some((nest.loops, nest.is_serial)),
+            _ => None,
+        });
+        (kernel.choices, sums.collect::<Vec<_>>())
+    };
+    let layer_norm: Program = |b, x| Ok(vec![b.layer_norm(x, None, None, Operand::Float(0.0))?]);
+    for shape in [[7, 3_000_000], [100_000, 5], [1000, 100], [3000, 3000], [64, 50_000]] {
+        for program in [ROW_SUM, SOFTMAX, layer_norm, squares_of_softmax] {
             let graph = graph(DType::F32, &shape, program);
             let [ours, theirs] = [AVX512, other].map(|cpu| schedule(&graph, &cpu, &Overrides::default()).unwrap());
-            assert_eq!(ours.choices, theirs.choices, "{shape:?}");
+            assert_eq!(order_of_sums(ours), order_of_sums(theirs), "{shape:?}");
         }
     }
 }

@@ -3,21 +3,19 @@
 use lanefold_graph::{Affine, DType, Scalar};
 
 use super::Stager;
-use crate::cpu::streaming::{is_streamed, outgrows_cache, suits_streaming};
 use crate::cpu::tiles::ROW_BLOCK;
-use crate::cpu::{Loop, Nest, Stage, Transpose, Write, vector};
+use crate::cpu::{Loop, Nest, Stage, Transpose, vector};
 use crate::{Access, Anchor, AxisSet, BUFFER_ALIGNMENT, Buffer, Combine, Cpu, ExprId, Kind, Memory, Reduction, Store};
 
 /// Registers that are left for constants and for values that do not change in the innermost loop.
 const RESERVED_REGISTERS: usize = 3;
-/// The least bytes in a row that pay for the plain stores at its two ends.
-const LEAST_UNALIGNED_RUN: usize = 512;
 
 impl Stager<'_> {
     /// Adds the stage that makes `writes` at each position of `outside` and `over`, and `results` at each of `outside`,
     /// with the transposes that it needs.
     pub(super) fn nest(&mut self, outside: AxisSet, over: AxisSet, mut writes: Vec<Store>, mut results: Vec<Store>) {
         let axes = outside | over;
+        let as_written: Vec<ExprId> = results.iter().map(|store| store.value).collect();
         let mut values: Vec<ExprId> = writes.iter().chain(&results).map(|store| store.value).collect();
         self.group.exprs.substitute(&mut values, &self.known);
         self.transpose_loads(&mut values, axes);
@@ -44,32 +42,14 @@ impl Stager<'_> {
             after.extend(self.start_accumulators(outside, &mut results));
         }
         let pairs_vectors = self.vector.is_paired && vector.is_some_and(|it| Some(it.axis()) == self.vector.axis);
-        let joins_vectors = !pairs_vectors && matches!(&writes[..], [only] if self.can_join(only, vector));
-        let together = 1 + usize::from(pairs_vectors || joins_vectors);
-        let writes = (writes.into_iter())
-            .map(|Store { access, value }| Write { streaming: self.streams(&access, vector, together), access, value })
-            .collect();
         let spare_registers = self.cpu.vector_registers - RESERVED_REGISTERS;
-        let mut nest = Nest {
-            loops,
-            reduced_loops,
-            writes,
-            results,
-            accumulates,
-            pairs_vectors,
-            joins_vectors,
-            spare_registers,
-            ..Nest::default()
-        };
+        let mut nest =
+            Nest { loops, reduced_loops, results, accumulates, pairs_vectors, spare_registers, ..Nest::default() };
         if !self.vector.is_forced && self.group.anchor != Anchor::Fold && axes == self.kept | self.row | self.inner {
-            self.unroll(&mut nest, &values);
+            // What is kept depends on the caches, and the order of a sum must not.
+            self.unroll(&mut nest, if over.is_empty() { &values } else { &as_written });
         }
-        if self.should_find_lines(&nest, &values) {
-            (nest.finds_lines, nest.writes[0].streaming) = (true, true);
-            if let [.., Loop::Each { unroll: rows, .. }, Loop::Each { unroll, .. }] = &mut nest.loops[..] {
-                (*rows, *unroll) = (1, *rows * *unroll);
-            }
-        }
+        self.add_writes(&mut nest, writes);
         self.launch.stages.push(Stage::Nest(nest));
         self.launch.stages.extend(after);
     }
@@ -159,43 +139,6 @@ impl Stager<'_> {
             self.vector.axis.is_some_and(|axis| tensor.stride(axis).unsigned_abs() as usize > Cpu::LINE_BYTES);
         let prefetches = is_far_apart && self.moved > self.cpu.l2_bytes;
         Stage::Transpose(Transpose { read_axis: axis(&from), write_axis: axis(&to), from, to, lanes, prefetches })
-    }
-
-    /// See [`Nest::joins_vectors`].
-    fn can_join(&self, store: &Store, vector: Option<Loop>) -> bool {
-        let Some(Loop::Each { axis, lanes: 4.., unroll }) = vector else { return false };
-        unroll.is_multiple_of(2)
-            && store.access.dtype == DType::BF16
-            && store.access.contiguous_axis() == Some(axis)
-            && self.group.cuts(axis).is_empty()
-            && self.group.exprs.access(store.value).is_none()
-    }
-
-    /// Whether a store, of this many vectors `together`, should and can bypass the cache.
-    fn streams(&self, access: &Access, vector: Option<Loop>, together: usize) -> bool {
-        let Some(Loop::Each { axis, lanes, .. }) = vector else { return false };
-        outgrows_cache(self.moved, self.cpu)
-            && self.group.cuts(axis).is_empty()
-            && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, lanes * together, self.tile[axis]])
-    }
-
-    /// Whether `nest` has a write that should bypass the cache, but is not known to be aligned.
-    fn should_find_lines(&self, nest: &Nest, values: &[ExprId]) -> bool {
-        let ([Write { access, streaming: false, .. }], [], Some(&Loop::Each { axis, lanes, .. })) =
-            (&nest.writes[..], &nest.results[..], nest.loops.last())
-        else {
-            return false;
-        };
-        let exprs = &self.group.exprs;
-        let is_kept = |id| exprs.access(id).is_some_and(|it| it.memory == Memory::Scratch && it.stride(axis) != 0);
-        // Scratch holds the pairs in an order of their own, which counts from the start of the row.
-        let reads_pairs =
-            nest.pairs_vectors && exprs.needed(values.iter().copied(), |_| false).into_iter().any(is_kept);
-        outgrows_cache(self.moved, self.cpu)
-            && suits_streaming(&self.group, self.cpu, access, axis)
-            && lanes * access.dtype.bytes() >= 16
-            && self.tile[axis] / (1 + self.group.cuts(axis).len()) * access.dtype.bytes() >= LEAST_UNALIGNED_RUN
-            && !reads_pairs
     }
 
     pub(super) fn positions(&self, axes: AxisSet) -> usize {

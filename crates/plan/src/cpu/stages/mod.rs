@@ -5,6 +5,7 @@ mod loops;
 mod prefetch;
 mod unroll;
 mod variance;
+mod writes;
 
 use std::mem::take;
 

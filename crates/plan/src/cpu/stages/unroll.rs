@@ -59,18 +59,18 @@ impl Stager<'_> {
 
     fn body(&self, nest: &Nest, values: &[ExprId]) -> Body {
         let exprs = &self.group.exprs;
-        let needed = exprs.needed(values.iter().copied(), |_| false);
+        let is_settled = |id: ExprId| self.known.contains_key(&id) && !exprs.axes(id).meets(self.row | self.inner);
+        let needed = exprs.needed(values.iter().copied(), |id| {
+            is_settled(id) || exprs.reduction(id).is_some() && !values.contains(&id)
+        });
         let varies = |id: ExprId| self.vector.axis.is_some_and(|axis| exprs.axes(id).contains(axis));
-        let steps: usize = needed
-            .iter()
-            .filter(|&&id| varies(id) && exprs.reduction(id).is_none())
-            .map(|&id| exprs[id].kind.cost())
-            .sum();
+        let is_step = |&&id: &&ExprId| varies(id) && exprs.reduction(id).is_none() && !is_settled(id);
+        let steps: usize = needed.iter().filter(is_step).map(|&id| exprs[id].kind.cost()).sum();
         let merges: usize =
             nest.results.iter().map(|it| exprs[it.value].kind.cost().div_ceil(exprs[it.value].operands.len())).sum();
         let has_cut = needed.iter().any(|&id| matches!(exprs[id].kind, Kind::Cut { .. }));
         let pieces = 1 + self.vector.axis.map_or(0, |axis| self.group.cuts(axis).len());
-        Body { cost: (steps + merges + nest.writes.len()) * pieces, states: nest.results.len(), has_cut }
+        Body { cost: (steps + merges.max(values.len())) * pieces, states: nest.results.len(), has_cut }
     }
 
     /// Maps two rows at once if they have enough in common, as a norm's weights are.
