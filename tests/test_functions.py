@@ -129,6 +129,16 @@ def test_the_maximum_of_a_long_row_is_nan_only_if_an_element_is(dtype, target):
 
 
 @every_target
+@pytest.mark.parametrize("dtype", [lf.bfloat16, lf.float32, lf.int64])
+@pytest.mark.parametrize("columns", [29, 301, 5003, 700_001])
+def test_large_reductions_take_each_element_once(columns, dtype, target):
+    x = integers(2_200_000 // columns, columns, low=-99, high=99, dtype=np.int32)
+    for function in (lambda x, axis: x.astype(np.float32).sum(axis), lambda x, axis: x.argmax(axis)):
+        for axis in (0, 1):
+            np.testing.assert_array_equal(lf.jit(function, target=target)(x.astype(dtype), axis), function(x, axis))
+
+
+@every_target
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_norms(dtype, target):
     def norms(x, w):

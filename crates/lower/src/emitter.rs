@@ -1,6 +1,7 @@
 //! The state of lowering one launch: its arguments, and where the open loops stand.
 
 use lanefold_kernel::{Argument, Builder, Features, Kernel, Value};
+use lanefold_plan::cpu::Streams;
 use lanefold_plan::{AxisSet, BufferId, ExprId, Group};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -31,6 +32,15 @@ pub(crate) struct Position {
     pub span: Span,
     /// A position of the whole domain that is on the same side of every cut as `local`.
     pub segment: usize,
+    /// Set while `span` is in the first of several streams, and stands for the same range in each.
+    pub streams: Option<Streams>,
+}
+
+impl Position {
+    /// The streams that the next loop over the axis visits.
+    pub fn stream_count(&self) -> usize {
+        self.streams.map_or(1, |streams| streams.count)
+    }
 }
 
 /// A range of positions within a tile.
@@ -126,7 +136,7 @@ impl<'a> Emitter<'a> {
         for axis in &group.axes {
             let end = emitter.parameter(axis.extent as i64);
             let span = Span { start: zero, end, lengths: smallvec![axis.extent], longest: axis.extent };
-            emitter.positions.push(Position { origin: zero, local: None, span, segment: 0 });
+            emitter.positions.push(Position { origin: zero, local: None, span, segment: 0, streams: None });
         }
         emitter
     }

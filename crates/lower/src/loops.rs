@@ -1,6 +1,7 @@
 //! Loops over one axis of a tile: by blocks, by the segments between cuts, and by vectors.
 
 use lanefold_kernel::{Binary, Compare, Condition, Value};
+use lanefold_plan::cpu::Streams;
 use smallvec::{SmallVec, smallvec};
 
 use crate::emitter::{Emitter, Point, Span};
@@ -79,7 +80,7 @@ impl<'a> Emitter<'a> {
 
     /// Runs `body` with the span of `axis` narrowed to each block of `size` positions in turn.
     pub fn for_blocks(&mut self, axis: usize, size: usize, state: State, body: Body<'_, 'a, ()>) -> State {
-        let span = self.positions[axis].span.clone();
+        let (span, size) = (self.positions[axis].span.clone(), size / self.positions[axis].stream_count());
         let step = self.b.index(size as i64);
         self.repeat([span.start, span.end, step], state, &mut |this, &start, state| {
             let mut end = this.b.add(start, step);
@@ -87,6 +88,25 @@ impl<'a> Emitter<'a> {
                 end = this.b.binary(Binary::Min, end, span.end);
             }
             this.within(axis, span.block(start, end, size), |this| body(this, &(), state))
+        })
+    }
+
+    /// Runs `body` once for all the `streams` of `axis`, and once for the rest of its span.
+    pub fn for_streams(&mut self, axis: usize, streams: Streams, state: State, body: Body<'_, 'a, ()>) -> State {
+        let (Span { start, end, lengths, .. }, all) =
+            (self.positions[axis].span.clone(), streams.count * streams.length);
+        let (stop, step) = (self.whole_trips(start, end, &lengths, all), self.b.index(all as i64));
+        self.positions[axis].streams = Some(streams);
+        let state = self.repeat([start, stop, step], state, &mut |this, &start, state| {
+            let end = this.b.index_op(Binary::Add, start, streams.length as i64);
+            let first = Span { start, end, lengths: smallvec![streams.length], longest: streams.length };
+            this.within(axis, first, |this| body(this, &(), state))
+        });
+        self.positions[axis].streams = None;
+        let lengths = distinct(lengths.iter().map(|length| length % all));
+        let Some(&longest) = lengths.last() else { return state };
+        self.when(Condition(Compare::Lt, stop, end), state, |this, state| {
+            this.within(axis, Span { start: stop, end, lengths, longest }, |this| body(this, &(), state))
         })
     }
 
@@ -99,6 +119,12 @@ impl<'a> Emitter<'a> {
         state: State,
         body: Body<'_, 'a, [Step]>,
     ) -> State {
+        if let Some(Streams { count, length }) = self.positions[axis].streams {
+            return self.for_trips(axis, lanes, unroll / count, state, &mut |this, steps, state| {
+                let moved = |stream| steps.iter().map(move |&(offset, active)| (offset + stream * length, active));
+                body(this, &(0..count).flat_map(moved).collect::<Vec<Step>>(), state)
+            });
+        }
         self.for_segments(axis, cuts, state, &mut |this, (), state| this.for_trips(axis, lanes, unroll, state, body))
     }
 

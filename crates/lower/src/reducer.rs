@@ -230,7 +230,7 @@ impl<'a> Accumulator<'a> {
 }
 
 /// A shuffle that takes masks too.
-fn shuffle_any(b: &mut Builder, x: Value, y: Value, pattern: impl IntoIterator<Item = u8>) -> Value {
+pub(crate) fn shuffle_any(b: &mut Builder, x: Value, y: Value, pattern: impl IntoIterator<Item = u8>) -> Value {
     let ty = b.ty(x);
     if !ty.elem.is_mask() {
         return b.shuffle(x, y, pattern);

@@ -10,7 +10,7 @@ use lanefold_plan::{Access, Cpu, ExprId, Kind};
 use super::lines::{self, Piece};
 use crate::emitter::{Emitter, Lanes, Parity, Point};
 use crate::loops::{State, Step, step_points};
-use crate::reducer::{Accumulator, Components};
+use crate::reducer::{Accumulator, Components, shuffle_any};
 
 /// Copies of a body with this many instructions are interleaved: a processor cannot look far enough ahead by itself.
 const LONG_CHAIN: usize = 12;
@@ -84,6 +84,9 @@ impl<'a> Lowering<'a> {
             Loop::Blocks { axis, size } => {
                 emitter.for_blocks(axis, size, state, &mut |emitter, (), state| inner(emitter, points, state))
             }
+            Loop::Streams { axis, streams } => {
+                emitter.for_streams(axis, streams, state, &mut |emitter, (), state| inner(emitter, points, state))
+            }
             Loop::Each { axis, lanes, unroll } => {
                 emitter.hoist(&self.roots, points);
                 let mut trip = |emitter: &mut Emitter<'a>, steps: &[Step], state| {
@@ -131,16 +134,17 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// The trips of the loop at `depth`, and the positions in each.
-    fn trips(&self, emitter: &Emitter<'_>, depth: usize) -> (usize, usize) {
-        let Loop::Each { axis, lanes, unroll } = self.nest.loops[depth] else { unreachable!("blocks are not reduced") };
-        (emitter.positions[axis].span.longest.div_ceil(lanes * unroll), lanes * unroll)
+    /// The vectors that the loop at `depth` covers, those in one trip, and the positions in each.
+    fn vectors(&self, emitter: &Emitter<'_>, depth: usize) -> [usize; 3] {
+        let Loop::Each { axis, lanes, unroll } = self.nest.loops[depth] else { unreachable!("only these are counted") };
+        let position = &emitter.positions[axis];
+        [position.span.longest.div_ceil(lanes) * position.stream_count(), unroll, lanes]
     }
 
-    /// The vectors that the loop at `depth` covers.
-    fn vectors(&self, emitter: &Emitter<'_>, depth: usize) -> usize {
-        let Loop::Each { axis, lanes, .. } = self.nest.loops[depth] else { unreachable!("blocks are not reduced") };
-        emitter.positions[axis].span.longest.div_ceil(lanes)
+    /// The trips of the loop at `depth`, and the positions in each.
+    fn trips(&self, emitter: &Emitter<'_>, depth: usize) -> (usize, usize) {
+        let [vectors, unroll, lanes] = self.vectors(emitter, depth);
+        (vectors.div_ceil(unroll), lanes * unroll)
     }
 
     /// At most how many additions the loops from `depth` on make into one accumulator.
@@ -148,7 +152,7 @@ impl<'a> Lowering<'a> {
         (depth..self.nest.loops.len()).fold(1, |chain, depth| {
             let (axis, (trips, step)) = (self.nest.loops[depth].axis(), self.trips(emitter, depth));
             let trips = if self.nest.is_serial && depth + 1 == self.nest.loops.len() {
-                self.vectors(emitter, depth)
+                self.vectors(emitter, depth)[0]
             } else {
                 trips
             };
@@ -163,12 +167,21 @@ impl<'a> Lowering<'a> {
         for point in points {
             start.extend(self.accumulators.iter().flat_map(|accumulator| accumulator.start(emitter, point)));
         }
+        let merging_parts = |emitter: &mut Emitter<'a>, start| {
+            self.run(emitter, depth, points, start, &mut |emitter, points, state| {
+                let part = self.reduce(emitter, depth + 1, points);
+                self.merge(emitter, &state, &part)
+            })
+        };
+        if let Some(Loop::Streams { .. }) = self.nest.loops.get(depth) {
+            return merging_parts(emitter, start);
+        }
         let is_leaf = depth == self.nest.loops.len() || !self.has_float_sum;
         let leaf_trips = SUM_TRIPS / self.chain(emitter, depth + 1);
         if is_leaf || self.trips(emitter, depth).0 <= leaf_trips {
             let copies = match self.nest.loops[depth..].last() {
                 Some(&Loop::Each { unroll, .. }) if !self.nest.is_serial => {
-                    unroll.min(self.vectors(emitter, self.nest.loops.len() - 1))
+                    unroll.min(self.vectors(emitter, self.nest.loops.len() - 1)[0])
                 }
                 _ => 1,
             };
@@ -182,10 +195,7 @@ impl<'a> Lowering<'a> {
         }
         let (trips, step) = self.trips(emitter, depth);
         if leaf_trips <= 1 && trips <= SUM_TRIPS {
-            return self.run(emitter, depth, points, start, &mut |emitter, points, state| {
-                let part = self.reduce(emitter, depth + 1, points);
-                self.merge(emitter, &state, &part)
-            });
+            return merging_parts(emitter, start);
         }
         let mut block = if leaf_trips <= 1 { SUM_TRIPS } else { leaf_trips };
         while trips > block * SUM_TRIPS {
@@ -282,11 +292,23 @@ impl<'a> Lowering<'a> {
                     .for_each(|(point, state)| self.write_state(emitter, accumulator, point, state));
                 continue;
             }
-            // The points are neighbouring rows, whose results make one vector.
+            // The points are rows, whose results make one vector.
             let merged = accumulator.merge_lanes(emitter, &states);
             let count = usize::from(emitter.b.ty(merged[0]).lanes);
-            emitter.vector = points.get(1).map(|second| Lanes { axis: second.offsets[0].0, count });
-            self.write_state(emitter, accumulator, &Point { active: points.len(), ..Point::origin() }, &merged);
+            match points.get(1).map(|second| second.offsets[0]) {
+                Some((_, 2..)) => {
+                    emitter.vector = None;
+                    for (lane, point) in points.iter().enumerate() {
+                        let own: Components =
+                            merged.iter().map(|&it| shuffle_any(&mut emitter.b, it, it, [lane as u8])).collect();
+                        self.write_state(emitter, accumulator, point, &own);
+                    }
+                }
+                neighbour => {
+                    emitter.vector = neighbour.map(|(axis, _)| Lanes { axis, count });
+                    self.write_state(emitter, accumulator, &Point { active: points.len(), ..Point::origin() }, &merged);
+                }
+            }
             emitter.vector = vector;
         }
     }

@@ -13,7 +13,7 @@ pub mod window;
 use lanefold_graph::Result;
 
 pub use self::contraction::{Correction, Form, Operand, Panel, Prefetch, Product};
-pub use self::nest::{GridAxis, Launch, Loop, Nest, Stage, Transpose, Write};
+pub use self::nest::{GridAxis, Launch, Loop, Nest, Stage, Streams, Transpose, Write};
 pub use self::vector::MAX_SHUFFLED_STRIDE;
 use crate::{Anchor, Buffers, Choices, Contraction, Cpu, Group, Overrides};
 

@@ -94,6 +94,22 @@ pub enum Loop {
         /// Positions in a block.
         size: usize,
     },
+    /// Hands the axis to inner loops whose trips each take their positions from several streams.
+    Streams {
+        /// The axis.
+        axis: usize,
+        /// The streams. What they leave of the tile is visited in order.
+        streams: Streams,
+    },
+}
+
+/// Consecutive stretches of an axis that are read side by side, because memory serves several faster than one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Streams {
+    /// How many.
+    pub count: usize,
+    /// Positions in each.
+    pub length: usize,
 }
 
 impl Loop {
@@ -104,7 +120,7 @@ impl Loop {
 
     /// The axis that it runs over.
     pub fn axis(self) -> usize {
-        let (Self::Each { axis, .. } | Self::Blocks { axis, .. }) = self;
+        let (Self::Each { axis, .. } | Self::Blocks { axis, .. } | Self::Streams { axis, .. }) = self;
         axis
     }
 }
@@ -157,6 +173,10 @@ impl Display for Stage {
         let results = nest.results.iter().map(|result| (&result.access, ""));
         let targets: Vec<String> = writes.chain(results).map(|(access, note)| format!("{access}{note}")).collect();
         let verb = if nest.results.is_empty() { "map" } else { "reduce" };
-        write!(f, "{verb} over {axes} into {}", targets.join(", "))
+        write!(f, "{verb} over {axes} into {}", targets.join(", "))?;
+        nest.loops.iter().try_for_each(|it| match it {
+            Loop::Streams { axis, streams } => write!(f, ", reading {} streams along i{axis}", streams.count),
+            _ => Ok(()),
+        })
     }
 }

@@ -12,6 +12,11 @@ use crate::{Anchor, AxisSet, Choices, Group, Overrides, Role, Setting, Sharding}
 
 /// Positions in a tile that is read once.
 const STREAMED_POSITIONS: usize = 1 << 14;
+/// The same for a reduction that divides its tile into streams.
+const STREAMS_POSITIONS: usize = 1 << 17;
+/// Such a reduction reads at least this many bytes, and takes at most this many instructions for each position.
+const LEAST_STREAMED_BYTES: usize = 4 << 20;
+const STREAMED_COST: usize = 12;
 /// Positions in a tile that several stages pass over, so that it stays in the first-level cache.
 const L1_POSITIONS: usize = 1 << 11;
 /// The same for the second-level cache.
@@ -40,6 +45,8 @@ pub(super) struct Tiling {
     pub tile: Vec<usize>,
     /// Whether columns are reduced a block of rows at a time, into accumulators in scratch.
     pub blocks_rows: bool,
+    /// Whether one cheap pass reduces more than a core's own caches hold, so that it waits for memory.
+    pub reads_streams: bool,
 }
 
 struct Tiler<'a> {
@@ -157,6 +164,8 @@ struct Shape {
     has_variance: bool,
     /// Whether many rows, of which two fit the cache, read the same operand.
     shares_weights: bool,
+    /// See [`Tiling::reads_streams`].
+    reads_streams: bool,
     /// The tasks that the work is worth.
     tasks: usize,
 }
@@ -177,6 +186,10 @@ impl Shape {
             shares_weights: group.volume(kept) >= ENOUGH_TILES
                 && group.volume(row) <= L2_POSITIONS / 2
                 && group.loads().any(|load| AxisSet::in_affine(&load.address) == row),
+            reads_streams: passes == 1
+                && matches!(group.anchor, Anchor::Rows | Anchor::Contraction)
+                && group.bytes_read() >= LEAST_STREAMED_BYTES
+                && group.work() <= STREAMED_COST.saturating_mul(group.volume(kept | row)),
             tasks: tasks_for(work_of(group)),
         }
     }
@@ -202,7 +215,8 @@ impl Tiler<'_> {
             }
             None if rereads => (kept, L1_POSITIONS / row_length, IN_L1),
             None => {
-                let positions = STREAMED_POSITIONS.min(task_positions) / row_length;
+                let most = if shape.reads_streams { STREAMS_POSITIONS } else { STREAMED_POSITIONS };
+                let positions = most.min(task_positions) / row_length;
                 (
                     kept,
                     if row.is_empty() { positions } else { positions.min(RESULT_POSITIONS) },
@@ -311,5 +325,5 @@ pub(super) fn choose(group: &Group, vector: &Vector, overrides: &Overrides, choi
     let sharding = overrides.sharding.unwrap_or_else(|| tiler.sharding(shape.kept));
     choices.note(overrides, "sharding", Setting::Sharding(sharding), "it follows from the tile");
     let blocks_rows = has_plain_rows && tiler.is_wide(&shape) && tiler.additions(shape.row) <= SUM_TRIPS * 3 / 2;
-    Ok(Tiling { tile: tiler.tile, blocks_rows })
+    Ok(Tiling { tile: tiler.tile, blocks_rows, reads_streams: shape.reads_streams })
 }

@@ -48,6 +48,7 @@ impl Stager<'_> {
         if !self.vector.is_forced && self.group.anchor != Anchor::Fold && axes == self.kept | self.row | self.inner {
             // What is kept depends on the caches, and the order of a sum must not.
             self.unroll(&mut nest, if over.is_empty() { &values } else { &as_written });
+            self.read_in_streams(&mut nest);
         }
         self.add_writes(&mut nest, writes);
         self.launch.stages.push(Stage::Nest(nest));

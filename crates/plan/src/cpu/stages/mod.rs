@@ -3,6 +3,7 @@
 mod keep;
 mod loops;
 mod prefetch;
+mod streams;
 mod unroll;
 mod variance;
 mod writes;

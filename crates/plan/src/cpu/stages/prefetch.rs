@@ -84,7 +84,10 @@ impl Stager<'_> {
     /// when only some of its lines are in the last-level cache.
     fn within_pass(&self, pass: &Pass, vector: usize, is_ragged: bool) -> Vec<(usize, Access)> {
         let Stage::Nest(Nest { loops, .. }) = &self.launch.stages[pass.stage] else { return Vec::new() };
-        let is_partly_cached = (self.cpu.l3_bytes / 3..3 * self.cpu.l3_bytes).contains(&self.moved);
+        if loops.iter().any(|it| matches!(it, Loop::Streams { .. })) {
+            return Vec::new();
+        }
+        let is_partly_cached = (self.cpu.l3_bytes / 3..2 * self.cpu.l3_bytes).contains(&self.moved);
         let distance = |access: &Access| {
             let run = self.tile[vector] * access.dtype.bytes();
             let jumps = |it: Loop| self.tile[it.axis()] > 1 && ![0, run as i64].contains(&access.stride(it.axis()));

@@ -113,7 +113,7 @@ impl Stager<'_> {
         let last = nest.loops.len() - 1;
         let rows = match nest.loops[vector.saturating_sub(1)] {
             Loop::Blocks { size, .. } => size,
-            Loop::Each { .. } => self.tile[nest.loops[last].axis()],
+            _ => self.tile[nest.loops[last].axis()],
         };
         let Ok([Loop::Each { unroll: columns, .. }, Loop::Each { unroll, .. }]) =
             nest.loops.get_disjoint_mut([vector, last])

@@ -5,7 +5,7 @@ use lanefold_graph::DType;
 use super::Stager;
 use crate::cpu::streaming::{is_streamed, outgrows_cache, suits_streaming};
 use crate::cpu::{Loop, Nest, Write};
-use crate::{Memory, Store};
+use crate::{Access, Memory, Store};
 
 /// The least bytes in a row that pay for the plain stores at its two ends.
 const LEAST_UNALIGNED_RUN: usize = 512;
@@ -27,16 +27,22 @@ impl Stager<'_> {
             return;
         }
         let stored = lanes << usize::from(nest.pairs_vectors || nest.joins_vectors);
-        for Write { access, streaming, .. } in &mut nest.writes {
-            *streaming =
-                is_whole && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, stored, self.tile[axis]]);
+        let is_streamed = |access: &Access| {
+            is_whole && is_streamed(&self.group, self.buffers, self.cpu, access, [axis, stored, self.tile[axis]])
+        };
+        // Streaming stores that fill several lines at once can slow each other by half. So only every second result
+        // is streamed, and one row at a time.
+        for write in nest.writes.iter_mut().filter(|write| is_streamed(&write.access)).step_by(2) {
+            write.streaming = true;
         }
         if self.should_find_lines(nest, axis, lanes) {
             (nest.finds_lines, nest.writes[0].streaming) = (true, true);
-            // Each row meets its lines at a place of its own.
-            if let [.., Loop::Each { unroll: rows, .. }, Loop::Each { unroll, .. }] = &mut nest.loops[..] {
-                (*rows, *unroll) = (1, *rows * *unroll);
-            }
+        }
+        if nest.writes.iter().any(|write| write.streaming)
+            && let [.., Loop::Each { lanes: 1, unroll: rows, .. }, Loop::Each { unroll, .. }] = &mut nest.loops[..]
+            && nest.results.is_empty()
+        {
+            (*rows, *unroll) = (1, *rows * *unroll);
         }
     }
 
