@@ -8,11 +8,12 @@ mod write;
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
-use lanefold::DType;
+use anyhow::{Result, bail};
 use lanefold::check::Tensor;
+use lanefold::{DType, Layout};
 use lanefold_graph::{Scalar, Shape, check_shape};
 use lanefold_mlir::Constant;
+use lanefold_runtime::reserve_vec;
 
 pub use self::read::Reader;
 pub use self::text::{JsonValues, format, type_name};
@@ -75,10 +76,9 @@ pub fn from_constant(constant: &Constant) -> Result<Tensor> {
 
 /// The tensor whose bytes are `pattern`, again and again if it is short.
 pub fn repeated(dtype: DType, shape: &[usize], pattern: &[u8]) -> Result<Tensor> {
-    let (size, mut bytes) = (shape.iter().product::<usize>() * dtype.bytes(), Vec::new());
-    bytes
-        .try_reserve_exact(size)
-        .map_err(|_| anyhow!("out of memory for a {} of {size} bytes", type_name(dtype, shape)))?;
+    let layout = Layout::row_major(dtype, shape);
+    let size = layout.bytes();
+    let mut bytes = reserve_vec(size).map_err(|_| layout.out_of_memory("array"))?;
     bytes.extend_from_slice(&pattern[..pattern.len().min(size)]);
     while bytes.len() < size {
         bytes.extend_from_within(..bytes.len().min(size - bytes.len()));

@@ -7,7 +7,7 @@ use lanefold_graph::Tuple;
 use npyz::{Endianness, NpyHeader, Order};
 
 use super::read::take_elements;
-use super::{Array, Contents};
+use super::{Array, Contents, repeated};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const DATA_ALIGNMENT: usize = 64;
@@ -52,7 +52,7 @@ pub(super) fn read(bytes: &mut &[u8]) -> Result<Array> {
 
     let stored = take_elements(bytes, &array)?;
     let mut elements = match header.order() {
-        Order::C => stored.to_vec(),
+        Order::C => repeated(dtype, &shape, stored)?.bytes,
         Order::Fortran => {
             Tensor::read(&Layout::dense(dtype, &shape, &Vec::from_iter((0..shape.len()).rev())), stored).bytes
         }

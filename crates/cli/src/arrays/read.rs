@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lanefold::DType;
 use lanefold_mlir::{Function, Type};
 
-use super::{Array, Contents, Format, npy, safetensors, text, type_name};
+use super::{Array, Contents, Format, npy, repeated, safetensors, text, type_name};
 use crate::{files, note};
 
 /// The most characters of a flag that an error repeats.
@@ -37,7 +37,7 @@ impl OpenFile {
         let mut rest = &self.bytes[self.position..];
         let array = match (self.format, stated) {
             (Format::Raw, Some(stated)) => {
-                let bytes = take_elements(&mut rest, stated)?.to_vec();
+                let bytes = repeated(stated.dtype, &stated.shape, take_elements(&mut rest, stated)?)?.bytes;
                 Array::new(stated.dtype, &stated.shape, Contents::Bytes(bytes))?
             }
             _ if rest.is_empty() => return Ok(None),
