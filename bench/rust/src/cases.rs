@@ -2,7 +2,7 @@
 
 use candle_core::{D, DType, Tensor};
 use lanefold::{Function, jit, keepdims};
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Zip, concatenate, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut1, Axis, Zip, concatenate, s};
 
 /// A function of two matrices `x` and `y` of one shape, and a vector `w` as long as their rows.
 pub struct Case {
@@ -15,7 +15,7 @@ pub struct Case {
 const EPS: f32 = 1e-5;
 
 /// A copy of `x` in which `change` has been applied to each row.
-fn each_row(x: &Array2<f32>, change: impl Fn(ndarray::ArrayViewMut1<f32>)) -> Array2<f32> {
+fn each_row(x: &Array2<f32>, change: impl Fn(ArrayViewMut1<f32>)) -> Array2<f32> {
     let mut result = x.clone();
     result.rows_mut().into_iter().for_each(change);
     result
@@ -38,6 +38,7 @@ fn pooled(x: &Array2<f32>, window: fn(ArrayView2<f32>) -> f32) -> Array2<f32> {
     Zip::from(x.exact_chunks((2, 2))).map_collect(window)
 }
 
+/// Every case.
 pub fn all() -> Vec<Case> {
     vec![
         Case { name: "add", lanefold: jit(|[x, y, _]| x + y), ndarray: |x, y, _| x + y, candle: |x, y, _| x + y },
@@ -95,8 +96,20 @@ pub fn all() -> Vec<Case> {
             candle: |x, _, w| candle_nn::ops::rms_norm(x, w, EPS),
         },
         Case {
+            name: "layer_norm",
+            lanefold: jit(|[x, _, w]| x.layer_norm(w, w, EPS)),
+            ndarray: |x, _, w| {
+                each_row(x, |mut row| {
+                    row -= row.sum() / row.len() as f32;
+                    let scale = (row.dot(&row) / row.len() as f32 + EPS).sqrt().recip();
+                    row.zip_mut_with(w, |value, weight| *value = *value * scale * weight + weight);
+                })
+            },
+            candle: |x, _, w| candle_nn::ops::layer_norm(x, w, w, EPS),
+        },
+        Case {
             name: "transposed copy",
-            lanefold: jit(|[x, _, _]| x.t()),
+            lanefold: jit(|[x, _, _]| x.t().reshape(-1)),
             ndarray: |x, _, _| x.t().as_standard_layout().into_owned(),
             candle: |x, _, _| x.t()?.contiguous(),
         },
@@ -105,6 +118,22 @@ pub fn all() -> Vec<Case> {
             lanefold: jit(|[x, y, _]| lanefold::concat(&[x, y], 0)),
             ndarray: |x, y, _| concatenate![Axis(0), *x, *y],
             candle: |x, y, _| Tensor::cat(&[x, y], 0),
+        },
+        Case {
+            name: "pad",
+            lanefold: jit(|[x, _, _]| x.pad(&[(1, 1)], 0)),
+            ndarray: |x, _, _| {
+                let mut padded = Array2::zeros((x.nrows() + 2, x.ncols() + 2));
+                padded.slice_mut(s![1..-1, 1..-1]).assign(x);
+                padded
+            },
+            candle: |x, _, _| x.pad_with_zeros(1, 1, 1)?.pad_with_zeros(0, 1, 1),
+        },
+        Case {
+            name: "take of rows",
+            lanefold: jit(|[x, _, _]| x.take(lanefold::arange(0, x.extent(0), 2, lanefold::DType::I64), 0)),
+            ndarray: |x, _, _| x.select(Axis(0), &Vec::from_iter((0..x.nrows()).step_by(2))),
+            candle: |x, _, _| x.index_select(&Tensor::arange_step(0, x.dim(0)? as u32, 2, x.device())?, 0),
         },
         Case {
             name: "difference of neighbours",

@@ -18,7 +18,8 @@ const TURN: Duration = Duration::from_millis(10);
 fn main() -> Result<()> {
     for shape in std::env::args().skip(1) {
         let (rows, columns) = shape.split_once('x').context("a shape is written as 2048x1024")?;
-        println!("\n| {shape}, µs | `call_into` | `Array` | `Vec` | ndarray | candle |\n|---|---|---|---|---|---|");
+        println!("\n| {shape}, µs | First call | `call_into` | `Array` | `Vec` | ndarray | candle |");
+        println!("|---|---|---|---|---|---|---|");
         time_cases((rows.parse()?, columns.parse()?))?;
     }
     Ok(())
@@ -35,7 +36,8 @@ fn time_cases(shape: (usize, usize)) -> Result<()> {
         let ndarray = || (case.ndarray)(black_box(&x), &y, &w);
         let candle = || (case.candle)(&candle_x, &candle_y, &candle_w);
 
-        let (expected, mut output) = (ndarray(), ours.call::<Vec<f32>>(inputs)?);
+        let (expected, start) = (ndarray(), Instant::now());
+        let (mut output, first_call) = (ours.call::<Vec<f32>>(inputs)?, start.elapsed().as_micros());
         ensure!(agrees(&output, &expected), "{}: Lanefold differs from ndarray", case.name);
         ensure!(agrees(&candle()?.flatten_all()?.to_vec1()?, &expected), "{}: candle differs from ndarray", case.name);
 
@@ -47,7 +49,7 @@ fn time_cases(shape: (usize, usize)) -> Result<()> {
             &mut || drop(black_box(candle().unwrap())),
         ]);
         let cells = times.map(|time| format!("{time:.*}", if time < 10.0 { 2 } else { 0 }));
-        println!("| {} | {} |", case.name, cells.join(" | "));
+        println!("| {} | {first_call} | {} |", case.name, cells.join(" | "));
     }
     Ok(())
 }

@@ -1,4 +1,16 @@
 //! A fusing tensor-kernel compiler.
+//!
+//! [`jit`] turns a closure over [`Tensor`]s into a [`Function`], which compiles to a few fused kernels for each set of
+//! shapes that it is called with.
+//!
+//! ```
+//! let softmax = lanefold::jit(|[x]| x.exp() / x.exp().sum(..));
+//! assert_eq!(softmax.call::<Vec<f32>>([&[0.0f32; 4]])?, [0.25; 4]);
+//! # Ok::<(), lanefold::Error>(())
+//! ```
+//!
+//! Data goes in as slices, [`Strided`] views or, with the feature `ndarray`, that crate's arrays. A front end that
+//! builds its own [`Graph`] uses [`compile`] and [`Program`] instead.
 
 mod api;
 mod cache;

@@ -110,7 +110,7 @@ pub(super) fn copy_of(input: &dyn Input) -> Result<check::Tensor> {
 }
 
 /// An empty vector with room for the bytes of `layout`.
-fn reserve<T>(operation: &str, layout: &Layout) -> Result<Vec<T>> {
+pub(super) fn reserve<T>(operation: &str, layout: &Layout) -> Result<Vec<T>> {
     reserve_vec(layout.bytes() / size_of::<T>()).map_err(|_| layout.out_of_memory(operation))
 }
 

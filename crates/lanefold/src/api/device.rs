@@ -2,7 +2,7 @@
 
 use lanefold_graph::{DType, Error, ErrorKind, Layout, Result};
 
-use super::data::copy_of;
+use super::data::{copy_of, reserve};
 use super::signature::{Role, Signature};
 use super::{Element, Function, Input};
 use crate::Program;
@@ -50,7 +50,8 @@ impl DeviceArray {
             ));
         }
         cuda::synchronize(self.memory.device().stream())?;
-        let mut elements = vec![T::default(); self.layout.elements()];
+        let mut elements = reserve("to_vec", &self.layout)?;
+        elements.resize(self.layout.elements(), T::default());
         // SAFETY: elements have no padding, and every one on the device was copied from the host or written by a
         // kernel, so a `bool` there is 0 or 1.
         let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(&elements[..])) };

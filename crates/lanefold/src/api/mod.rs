@@ -28,4 +28,5 @@ pub use trace::Tensor;
 /// The manual's examples, as tests.
 #[cfg(all(doctest, feature = "ndarray"))]
 #[doc = include_str!("../../../../docs/rust.md")]
+#[doc = include_str!("../../../../docs/cuda.md")]
 struct Manual;
