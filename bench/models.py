@@ -16,7 +16,7 @@ import time
 
 import torch
 
-TOKENS = 128
+TOKENS, PIXELS = 128, 224
 TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}
 """Of the error's norm, relative to the result's."""
 
@@ -49,7 +49,7 @@ def distilgpt2(batch, dtype):
 def resnet18(batch, dtype):
     import timm
 
-    images = torch.randn(batch, 3, 224, 224).to(dtype)
+    images = torch.randn(batch, 3, PIXELS, PIXELS).to(dtype)
     return timm.create_model("resnet18.a1_in1k", pretrained=True).to(dtype), lambda model: model(images)
 
 
