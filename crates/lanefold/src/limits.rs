@@ -64,26 +64,29 @@ pub enum Traffic {
 
 /// The bytes read or written each second when `traffic` passes over `bytes` of memory again and again.
 ///
-/// It is the better of one thread and all of them, since waking threads can cost more than small work does. On
-/// `cuda` it is always that of a copy.
+/// It is the better of one thread and all of them, since waking threads can cost more than small work does. A read is
+/// also tried as several streams, which some processors fetch faster than one. On `cuda` it is always that of a copy.
 pub fn bandwidth(target: &Target, traffic: Traffic, bytes: usize) -> Result<f64> {
     if *target == Target::Cuda {
         return crate::cuda::limits::bandwidth(bytes);
     }
     let cpu = processor(target)?;
-    let (streams, trip) = (if traffic == Traffic::Read { 1 } else { 2 }, UNROLL * ALIGNMENT);
-    let probe = Probe::new(cpu, memory_kernel(cpu.features(), traffic))?;
-    let memory = Probe::memory(bytes + streams * trip * pool().threads())?;
-    let rate = |executor: &dyn Executor| {
-        let share = (bytes / streams).div_ceil(executor.threads()).max(1).next_multiple_of(trip);
-        let moved = streams * share * executor.threads();
+    let (sides, trip) = (if traffic == Traffic::Read { 1 } else { 2 }, UNROLL * ALIGNMENT);
+    let memory = Probe::memory(bytes + sides * trip * pool().threads())?;
+    let rate = |probe: &Probe, executor: &dyn Executor| {
+        let share = (bytes / sides).div_ceil(executor.threads()).max(1).next_multiple_of(trip);
+        let moved = sides * share * executor.threads();
         let destination = memory.as_ptr().wrapping_add(moved / 2);
         // SAFETY: the tasks read `share` bytes each from the start of `memory`, which has room for `moved`. A copy
         // writes as many from the middle, and a read writes at most one vector for each task, over its own share.
         let seconds = unsafe { probe.seconds(executor, [memory.as_ptr(), destination], share) };
         moved as f64 / seconds
     };
-    Ok(rate(&Serial).max(rate(pool())))
+    let streams: &[usize] = if traffic == Traffic::Read { &[1, UNROLL] } else { &[1] };
+    streams.iter().try_fold(0.0, |best: f64, &streams| {
+        let probe = Probe::new(cpu, memory_kernel(cpu.features(), traffic, streams))?;
+        Ok(best.max(rate(&probe, &Serial)).max(rate(&probe, pool())))
+    })
 }
 
 /// The best bandwidth for work that reads and writes these bytes, in a working set of `footprint` bytes.
@@ -184,20 +187,24 @@ fn store_combined(b: &mut Builder, start: Value, values: Vec<Value>) {
     }
 }
 
-fn memory_kernel(features: Features, traffic: Traffic) -> Kernel {
+/// Passes over a share as this many equal `streams`, side by side.
+fn memory_kernel(features: Features, traffic: Traffic, streams: usize) -> Kernel {
     let (mut b, ty) = (Builder::new(features), vector(features, Elem::I32));
     let (source, destination, bytes) = (share_start(&mut b, 0), share_start(&mut b, 1), ty.bits() as i32 / 8);
-    let (zero, share, step) =
-        (b.index(0), b.argument(Argument::Parameter(0)), b.index(UNROLL as i64 * i64::from(bytes)));
+    let (share, in_stream) = (b.argument(Argument::Parameter(0)), UNROLL / streams);
+    let length = b.index_op(Binary::Div, share, streams as i64);
+    let (zero, step) = (b.index(0), b.index(in_stream as i64 * i64::from(bytes)));
     let initial = vec![b.constant(ty, 0); if traffic == Traffic::Read { UNROLL } else { 0 }];
-    let open = b.open_loop(zero, share, step, &initial);
+    let open = b.open_loop(zero, length, step, &initial);
     let mut next = Vec::new();
     for number in 0..UNROLL {
+        let passed = b.index_op(Binary::Mul, length, (number / in_stream) as i64);
+        let [source, destination] = [source, destination].map(|start| b.add(start, passed));
         let at = |base| Address {
             space: Space::Global,
             base,
             index: Some((open.counter, 1)),
-            offset: number as i32 * bytes,
+            offset: (number % in_stream) as i32 * bytes,
         };
         let value = b.load(ty, at(source), ty.lanes.into());
         if let Some(sum) = open.carried.get(number) {
