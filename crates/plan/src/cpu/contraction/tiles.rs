@@ -1,7 +1,7 @@
 //! Cuts the result into tiles for the cores, and the tiles into blocks for the caches. No sum depends on either.
 
-use super::Scheduler;
 use super::factors::Axes;
+use super::{Form, Scheduler};
 use crate::{AxisSet, Choices, Group, Overrides, Setting, Sharding};
 
 /// With more rows than this, fetching the columns takes too little of the time to be worth hiding.
@@ -130,21 +130,23 @@ impl Scheduler<'_> {
     fn is_worth_prefetching(&self, role: usize) -> bool {
         let Self { kernel, cpu, .. } = *self;
         let (side, bytes, rows) = (&kernel.sides[role], self.bytes(role), self.positions(0));
-        // Packing waits for each line, but the microkernel has other work while one comes from the shared cache.
+        // Packing waits for each line, but the microkernel has other work while one comes from the shared cache. And
+        // the hardware follows a few streams that are read once better than it follows hints.
         match (role, kernel.is_packed[role]) {
             (1, _) if rows > FEW_ROWS => false,
             (_, true) => bytes > cpu.l2_bytes / 2,
             (0, false) => {
                 // Some processors fetch into the first level, where two tiles of rows may not fit in one set.
                 let evicts = side.stride(side.axis).is_multiple_of(PAGE_BYTES) && 2 * kernel.span(0) > L1_WAYS;
-                bytes > 4 * cpu.l2_bytes && side.read_axis != side.axis && !evicts
+                let is_only_read = side.is_stored && self.positions(1) == 1;
+                bytes > 4 * cpu.l2_bytes && side.read_axis != side.axis && !evicts && !is_only_read
             }
             _ => {
-                // The hardware follows a few streams that are read once better than it follows hints, but only one in
-                // each page.
+                // Streams that cross each other within a page are lost.
                 let is_in_order = self.positions(1) <= 2 * kernel.span(1);
-                let is_followed = is_in_order || side.stride(self.axes.stepped()) >= PAGE_BYTES / 2;
-                bytes > cpu.l3_bytes / 4 && !(kernel.is_streamed && rows <= kernel.span(0) && is_followed)
+                let is_apart = side.stride(self.axes.stepped()) >= PAGE_BYTES / 2;
+                let is_followed = kernel.form == Form::Inner || kernel.is_streamed && (is_in_order || is_apart);
+                bytes > cpu.l3_bytes / 4 && !(is_followed && rows <= kernel.span(0))
             }
         }
     }
