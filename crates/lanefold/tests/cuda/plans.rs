@@ -122,7 +122,8 @@ fn an_illegal_schedule_names_a_value_that_works() {
 
 #[test]
 fn another_batch_size_gets_the_same_code() {
-    let cases: [(Op, fn(usize) -> Vec<Layout>); _] = [
+    type Inputs = fn(usize) -> Vec<Layout>;
+    let cases: [(Op, Inputs); _] = [
         (Multiply(F16), |rows| vec![dense(F16, &[rows, 1000]), dense(F16, &[1000])]),
         (Multiply(F32), |rows| vec![dense(F32, &[rows * 1000 + 1]); 2]),
         (Softmax(1), |rows| vec![dense(F32, &[rows, 200])]),

@@ -67,7 +67,8 @@ impl Function {
             Cosh => (f64::cosh, AT_ZERO, NONE),
             Tanh => (f64::tanh, AT_ZERO, 1.0),
             Asinh => (libm::asinh, AT_ZERO, NONE),
-            Acosh => (libm::acosh, AT_ONE, NONE),
+            // The library's rounding gives some large negative numbers a result.
+            Acosh => (|x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, AT_ONE, NONE),
             Atanh => (libm::atanh, AT_ONE, NONE),
             Erf => (libm::erf, AT_ZERO, 1.0),
             Erfc => (libm::erfc, AT_ZERO, 2.0),

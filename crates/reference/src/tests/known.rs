@@ -41,6 +41,7 @@ fn scalar_operations_admit_the_right_value_and_refuse_a_wrong_one() {
         (GeluTanh, BF16, &[10.5], 10.5, NAN),
         (Exp, F32, &[1.0], 2.718_282_5, 2.718_282_7),
         (Log, F64, &[1.0], 0.0, 5e-324),
+        (Acosh, F32, &[-32768.0], NAN, -INF),
         (Tanh, F32, &[20.0], 0.999_999_94, 1.000_000_1),
     ];
     for &(op, dtype, operands, right, wrong) in cases {
