@@ -113,6 +113,12 @@ fn pools_are_right_under_every_sharding() {
             assert_right(graph, CHIPS[(at + turn) % 4], &format!(r#"{{"sharding": "{sharding}"}}"#), Data::Normal);
         }
     }
+    // Where an adaptive pooling makes more rows than it has, the next row of results goes back in the source.
+    for chip in CHIPS {
+        let volume = Layout::row_major(DType::F32, &[1, 1, 2, 2, 37]);
+        let enlarged = graph(&[volume], |b, x| b.adaptive_max_pool(x[0], 3, &[Some(3), Some(5), Some(31)]));
+        assert_right(&enlarged, chip, r#"{"sharding": "height"}"#, Data::Normal);
+    }
     // Not even one window's halo fits.
     let wide = graph(&[image([1, 2, 7, 1500])], |b, x| b.max_pool_indices(x[0], 2, &window(7, 7, 3)));
     assert_eq!(planned(&wide, "npu4", "{}").unwrap().explain().kernels.len(), 2);

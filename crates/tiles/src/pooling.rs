@@ -46,6 +46,11 @@ impl Position {
     pub fn is_adaptive(&self) -> bool {
         self.windows.span == WindowSpan::Adaptive
     }
+
+    /// Whether neighbouring windows may start at one place, so that the next row of results goes back in the source.
+    fn repeats(&self) -> bool {
+        self.is_adaptive() && self.windows.results > self.windows.sources
+    }
 }
 
 /// A group that is built round a window.
@@ -145,14 +150,27 @@ impl Pooling {
 
     /// The padded sticks that a run of `results`, which is not empty, needs.
     pub fn halo(&self, results: &Range<usize>) -> Range<usize> {
-        self.start(results.start)..(self.start(results.end - 1) + self.reach()).min(self.padded_sticks())
+        let (mut first, mut last, mut row) = (self.start(results.start), self.start(results.end - 1), 1);
+        for it in self.positions.iter().rev() {
+            // The extremes are then at the ends of the rows that the run passes between.
+            let (next, latest) = ((results.start / row + 1) * row, (results.end - 1) / row * row);
+            if it.repeats() && next < results.end {
+                (first, last) = (first.min(self.start(next)), last.max(self.start(latest - 1)));
+            }
+            row *= it.windows.results;
+        }
+        first..(last + self.reach()).min(self.padded_sticks())
     }
 
     /// A bound on the halo of any run of this many results, found without visiting them.
     pub fn longest_halo(&self, results: usize) -> usize {
         // Each step to the next result carries up to some axis, and moves the window by that axis's jump.
         let (mut length, mut inner_results, mut rewind, mut inner_jump) = (self.reach() as i128, 1, 0, 0);
+        let mut going_back = 0;
         for it in self.positions.iter().rev() {
+            if it.repeats() && results > 1 {
+                going_back = self.reach() as i128 + rewind;
+            }
             let jump = (it.windows.stride() * it.pitch) as i128 - rewind;
             let steps = results - 1;
             let carries = if jump > inner_jump { steps.div_ceil(inner_results) } else { steps / inner_results };
@@ -160,7 +178,7 @@ impl Pooling {
             rewind += (it.start(it.windows.results - 1) * it.pitch) as i128;
             (inner_results, inner_jump) = (inner_results * it.windows.results, jump);
         }
-        length.min(self.padded_sticks() as i128) as usize
+        length.max(going_back).min(self.padded_sticks() as i128) as usize
     }
 
     /// The source sticks among the `padded` ones.
