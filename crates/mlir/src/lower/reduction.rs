@@ -96,10 +96,6 @@ impl Lowering<'_> {
         axes: &[usize],
         initial: NodeId,
     ) -> Result<NodeId> {
-        if axes.is_empty() {
-            let product = self.builder.zip(ScalarOp::Mul, &factors)?;
-            return self.builder.zip(ScalarOp::Add, &[initial, product]);
-        }
         let dtype = self.builder[factors[0]].dtype;
         if let (Some(left), Some(right)) = (self.before_widening(factors[0])?, self.before_widening(factors[1])?) {
             let (left_type, right_type) = (self.builder[left].dtype, self.builder[right].dtype);
@@ -107,8 +103,13 @@ impl Lowering<'_> {
                 factors = [left, right];
             }
         }
-        let (left, right) = (self.builder.widen(factors[0], loops)?, self.builder.widen(factors[1], loops)?);
-        let sum = self.builder.contract(left, right, axes, dtype)?;
+        // A sum of one term gets a loop of its own, so that it takes the schedule of any other.
+        let (domain, last) = ([loops, if axes.is_empty() { &[1] } else { &[] }].concat(), [loops.len()]);
+        let [left, right] = factors.map(|factor| -> Result<NodeId> {
+            let widened = self.builder.widen(factor, loops)?;
+            Ok(self.builder.reshape_exact(widened, &domain)?)
+        });
+        let sum = self.builder.contract(left?, right?, if axes.is_empty() { &last } else { axes }, dtype)?;
         self.apply_initial(Reducer::Sum, initial, sum)
     }
 
