@@ -120,11 +120,11 @@ def _encoder_layer(x: Any, width: int, heads: int, *args: Any) -> Any:
         activation = functional.gelu if uses_gelu else functional.relu
         return functional.linear(activation(functional.linear(x, *widening)), *narrowing)
 
-    for block, norm in ((attend, first_norm), (feed_forward, second_norm)):
+    for block, (scale, shift) in ((attend, first_norm), (feed_forward, second_norm)):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [width], *norm, eps))
+            x = x + block(functional.layer_norm(x, [width], scale, shift, eps))
         else:
-            x = functional.layer_norm(x + block(x), [width], *norm, eps)
+            x = functional.layer_norm(x + block(x), [width], scale, shift, eps)
     return x.contiguous()
 
 
