@@ -140,7 +140,7 @@ fn cost(group: &Group, cpu: &Cpu, cut: AxisSet, axis: usize) -> f64 {
     };
     let everything: AxisSet = (0..group.axes.len()).collect();
     let reducible = everything - group.axes_of(Role::Kept);
-    let has_tail = !extent.is_multiple_of(lanes) && !(extent < lanes && extent.is_power_of_two());
+    let has_tail = !extent.is_multiple_of(lanes.min(extent.next_power_of_two()));
     let looping = if extent > lanes { LOOP_COST } else { 1 };
     let mut total = group.volume(everything - AxisSet::of(axis)) as f64 * looping as f64;
     for (id, expr) in group.exprs.iter() {
