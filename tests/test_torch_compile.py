@@ -364,6 +364,13 @@ def test_equal_layers_share_their_programs(log):
     ("make", "shapes", "dtype", "fallbacks"),
     [
         (mlp, [(4, 9), (7, 9)], torch.float32, set()),
+        (
+            lambda: nn.Upsample(scale_factor=1.5),
+            [(2, 3, 4, 5, 6), (2, 3, 7)],
+            torch.float32,
+            {"aten.index_add.default"},
+        ),
+        (lambda: nn.Upsample((9, 3), mode="bilinear"), [(2, 3, 4, 5)], torch.float32, {"aten.index_add.default"}),
         (Block, [(3, 4, 9, 9)], torch.float32, {CONVOLUTION, "aten.convolution_backward.default"}),
         (Block, [(3, 4, 9, 9)], torch.bfloat16, {CONVOLUTION, "aten.convolution_backward.default"}),
     ],

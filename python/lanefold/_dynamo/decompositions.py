@@ -1,4 +1,4 @@
-"""The operations that AOTAutograd spells in simpler ones, all of which are in the table.
+"""The operations that AOTAutograd spells in ones that are in the table, or that PyTorch runs faster.
 
 PyTorch's own decompositions serve the long tail, and most backward operations. They cost more time to trace than a
 lowering does, so the operations that models are mostly made of have rows of their own.
@@ -67,6 +67,23 @@ def _class_loss_backward(
     gradient = gradient if weight is None else gradient * weight.view(shape)
     is_target = (torch.arange(x.shape[axis], device=x.device).view(shape) == target) & (target != ignore_index)
     return torch.where(is_target, -gradient, 0)
+
+
+def _resize_backward(x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+    """The gradient of `interpolate` arrives as a sum into a grid, which PyTorch would add one element at a time.
+
+    Whole slices are added instead, along one axis after the other.
+    """
+    axes = [axis for axis, index in enumerate(indices) if index is not None]
+    is_grid = values.ndim == x.ndim and axes == list(range(2, x.ndim))
+    is_grid = is_grid and all(indices[axis].shape == (values.shape[axis], *[1] * (x.ndim - 1 - axis)) for axis in axes)
+    if not (accumulate and is_grid and x.is_cpu):
+        return NotImplemented
+    for axis in axes:
+        slices = values.movedim(axis, 0).contiguous()
+        sums = slices.new_zeros([x.shape[axis], *slices.shape[1:]]).index_add(0, indices[axis].flatten(), slices)
+        values = sums.movedim(0, axis)
+    return x + values
 
 
 def _attention_operands(inputs: list[Any], heads: int, weight: Any, bias: Any, mask: Any, mask_type: Any) -> list[Any]:
@@ -153,6 +170,7 @@ def _if_supported(decomposition: Callable[..., Any]) -> Callable[..., Any]:
 _OWN = {
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    aten._unsafe_index_put.default: _resize_backward,
     aten.nll_loss_backward.default: _class_loss_backward,
     aten.nll_loss2d_backward.default: _class_loss_backward,
     **{
