@@ -1,6 +1,7 @@
 """What `explain` shows, `check` finds, and `schedule=` and `target=` force."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -82,6 +83,12 @@ def test_is_one_kernel(function, target):
     assert len(jitted.explain(*arguments).kernels) == 1
     assert_like_plain(jitted, *arguments)
     jitted.check(*arguments)
+
+
+def test_taking_rows_moves_whole_vectors():
+    x, rows = np.zeros((50, 1024), np.int8), np.arange(20)
+    width = lambda plan: re.search(r"vector_width = (\d+)", str(plan))[1]
+    assert width(lf.jit(lambda x, rows: x[rows]).explain(x, rows)) == width(lf.jit(lambda x: -x).explain(x))
 
 
 def test_a_plan_has_text_json_and_code():

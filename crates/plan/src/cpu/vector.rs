@@ -100,7 +100,10 @@ pub(super) fn lanes<'a>(
     let is_reduced = |id| group.exprs.reduction(id).is_some_and(|reduction| reduction.axes.contains(axis));
     let expr_bytes = |id: ExprId| {
         let expr = &group.exprs[id];
-        let operands = expr.operands.iter().map(|&operand| group.exprs[operand].dtype.compute().bytes());
+        // A gathered index that is the same in every lane stays in one, and so does its check.
+        let is_gather = matches!(expr.kind, Kind::Load(_) | Kind::After);
+        let operands = expr.operands.iter().filter(|&&operand| !is_gather || varies(operand));
+        let operands = operands.map(|&operand| group.exprs[operand].dtype.compute().bytes());
         let offsets = group.exprs.access(id).map_or(0, |access| {
             let (stride, bytes) = (access.stride(axis).unsigned_abs() as usize, access.dtype.bytes());
             let is_near = stride.is_multiple_of(bytes) && stride / bytes <= MAX_SHUFFLED_STRIDE;
@@ -113,8 +116,7 @@ pub(super) fn lanes<'a>(
                 8
             }
         });
-        let is_uniform_offset = matches!(expr.kind, Kind::Load(_)) && !expr.operands.iter().any(|&it| varies(it));
-        operands.filter(|_| !is_uniform_offset).fold(expr.dtype.compute().bytes().max(offsets), usize::max)
+        operands.fold(expr.dtype.compute().bytes().max(offsets), usize::max)
     };
     let computed = exprs.filter(|&id| varies(id) || is_reduced(id)).map(expr_bytes);
     let widest = computed.chain(accesses.filter(|it| it.stride(axis) != 0).map(|it| it.dtype.compute().bytes())).max();
